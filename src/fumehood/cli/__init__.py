@@ -1,0 +1,78 @@
+"""The `fumehood` command. Each subcommand is a module with `main(argv)`, imported on demand."""
+
+import os
+import sys
+
+from fumehood import __version__
+from fumehood._base.errors import FumehoodError, suggestion
+
+_COMMANDS = {
+    "Run untrusted code": {
+        "run": "run Python or JavaScript in WebAssembly, behind the kernel's wall",
+        "exec": "run a native program under the same policy",
+        "batch": "run many programs from a JSON Lines file",
+        "install": "add pure Python packages for guests",
+        "serve": "serve the sandbox over HTTP, with a live demo",
+        "mcp": "serve the sandbox to an MCP client",
+        "log": "verify an event log",
+    },
+    "Measure a sandbox": {
+        "bench": "run the containment probes against sandboxes",
+        "audit": "find a sandbox's real runtime, build, second wall and exposure",
+        "engine": "say how stale a version of an engine is",
+        "pins": "find and date the engine versions that a repository pins",
+        "refresh": "update engine releases and advisories from upstream",
+        "collector": "listen for the network probes of a remote sandbox",
+        "doctor": "say what works on this machine, and how to get the rest",
+    },
+    "Use the results": {
+        "report": "write results as HTML, Markdown, JUnit or SARIF",
+        "check": "hold results to a file of requirements",
+        "diff": "say what changed between two runs",
+    },
+}
+# These pass on the guest's exit status, so their own errors need one that guests rarely use.
+_GUEST_COMMANDS = ("run", "exec")
+
+
+def main(argv: list[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        status = _dispatch(command, rest)
+        sys.stdout.flush()
+    except FumehoodError as error:
+        from fumehood._base.terminal import neutralise
+
+        print(f"fumehood: {neutralise(str(error))}", file=sys.stderr)
+        return 125 if command in _GUEST_COMMANDS else 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes standard output again at exit, and would report the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141
+    return status
+
+
+def _dispatch(command: str, argv: list[str]) -> int:
+    if command == "help" and argv:
+        command, argv = argv[0], ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(_overview())
+        return 0
+    if command in ("-V", "--version"):
+        print(f"fumehood {__version__}")
+        return 0
+    names = [name for group in _COMMANDS.values() for name in group]
+    if command not in names:
+        raise FumehoodError(f"{command!r} is not a command. {suggestion(command, names)}")
+    status: int = __import__(f"fumehood.cli.{command}", fromlist=["main"]).main(argv)
+    return status
+
+
+def _overview() -> str:
+    lines = ["usage: fumehood COMMAND [--help] ..."]
+    for title, group in _COMMANDS.items():
+        lines += ["", f"{title}:", *(f"  {name:<11}{text}" for name, text in group.items())]
+    lines += ["", "example:", "  fumehood bench", "  fumehood run -c 'print(6 * 7)'"]
+    return "\n".join(lines)

@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """No test reads or writes the cache of the person who runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUMEHOOD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """The folder that holds `corpora/` and `engine-facts/`."""
+    folder = os.environ.get("FUMEHOOD_TEST_DATA")
+    if not folder:
+        pytest.skip("optional: set FUMEHOOD_TEST_DATA to the folder of outside test data")
+    return Path(folder)
+
+
+def _forbid_skip(report):
+    """With FUMEHOOD_TEST_STRICT set, a missing engine or extra fails its tests."""
+    if report.skipped and os.environ.get("FUMEHOOD_TEST_STRICT"):
+        reason = str(report.longrepr[2] if isinstance(report.longrepr, tuple) else "")
+        if not hasattr(report, "wasxfail") and "optional:" not in reason:
+            report.outcome = "failed"
+            report.longrepr = f"a strict run may not skip: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
