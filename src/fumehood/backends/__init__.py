@@ -1,0 +1,1 @@
+"""One interface to every sandbox product, and one adapter for each."""

@@ -1,0 +1,1 @@
+"""Shows saved results to people and to other programs."""

@@ -1,0 +1,1 @@
+"""The saved documents: what every one holds, each kind, and reading and writing them."""
