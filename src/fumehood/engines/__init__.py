@@ -1,0 +1,1 @@
+"""What is known of sandbox engines: their releases, advisories and fuzzing."""

@@ -1,0 +1,1 @@
+"""The upstream services that `fumehood refresh` reads."""

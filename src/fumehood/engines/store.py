@@ -1,0 +1,98 @@
+"""Loads an engine's facts: the shipped data, with the user's refreshed cache merged in."""
+
+import os
+from collections.abc import Iterable
+from importlib import resources
+
+from pydantic import ValidationError
+
+from fumehood._base.cache import cache_path, private_cache
+from fumehood._base.errors import FumehoodError
+from fumehood._base.files import read_bytes, write_atomic
+from fumehood.engines.catalog import Engine
+from fumehood.engines.facts import AdvisoryRecord, Facts, Refreshed
+from fumehood.engines.versions import parse_version
+
+_FOLDER = "engines"
+_LARGEST = 32 << 20
+
+
+class DamagedCache(FumehoodError):
+    """The refreshed data cannot be read. Ignoring it would hide the advisories in it."""
+
+
+def load_facts(engine: Engine) -> Facts:
+    shipped, refreshed = load_shipped(engine), load_refreshed(engine)
+    if refreshed is None:
+        return shipped
+    releases = {parse_version(r.version): r for r in (*refreshed.releases, *shipped.releases)}
+    merged: dict[str, object] = {
+        "releases": tuple(releases[version] for version in sorted(releases)),
+        "releases_date": max(shipped.releases_date, refreshed.date),
+        "advisories": _merge(shipped.advisories, (*refreshed.github, *refreshed.osv)),
+    }
+    if engine.github_advisories and refreshed.date >= shipped.advisories_date:
+        merged |= {"advisories_date": refreshed.date, "advisories_since": None, "gap": None}
+    return shipped.model_copy(update=merged)
+
+
+def load_shipped(engine: Engine) -> Facts:
+    data = resources.files("fumehood.engines") / "data" / f"{engine.name}.json"
+    return Facts.model_validate_json(data.read_bytes())
+
+
+def load_refreshed(engine: Engine) -> Refreshed | None:
+    path = cache_path(_FOLDER, f"{engine.name}.json")
+    if not os.path.exists(path):
+        return None
+    private_cache(_FOLDER)  # Whoever can write here can withdraw an advisory.
+    try:
+        return Refreshed.model_validate_json(read_bytes(path, limit=_LARGEST))
+    except ValidationError:
+        raise DamagedCache(
+            f"{path} is damaged, or was written by a newer fumehood. "
+            f"Run `fumehood refresh {engine.name}`, or delete it to use the shipped data."
+        ) from None
+
+
+def save_refreshed(engine: Engine, refreshed: Refreshed) -> None:
+    path = os.path.join(private_cache(_FOLDER), f"{engine.name}.json")
+    write_atomic(path, refreshed.model_dump_json(by_alias=True).encode(), mode=0o600)
+
+
+def _merge(
+    shipped: Iterable[AdvisoryRecord], fed: Iterable[AdvisoryRecord]
+) -> tuple[AdvisoryRecord, ...]:
+    """One record per flaw, however many feeds name it and by whatever id."""
+    fed = list(fed)
+    # A withdrawal counts for the record's own id only: a duplicate is withdrawn too, and
+    # shares its CVE with the record that still stands.
+    withdrawals = {record.id: record.withdrawn for record in fed if record.withdrawn}
+    standing = {name for record in fed if not record.withdrawn for name in record.ids}
+    merged = []
+    for record in shipped:
+        dates = [withdrawals[name] for name in record.ids if name in withdrawals]
+        gone = dates and not record.ids & standing
+        merged.append(record.model_copy(update={"withdrawn": max(dates)}) if gone else record)
+    for record in sorted(fed, key=lambda record: record.withdrawn is not None):
+        place = next((i for i, known in enumerate(merged) if known.ids & record.ids), None)
+        if place is None:
+            merged.append(record)
+        elif not record.withdrawn:
+            merged[place] = _combine(merged[place], record)
+    return tuple(merged)
+
+
+def _combine(known: AdvisoryRecord, new: AdvisoryRecord) -> AdvisoryRecord:
+    """A version is affected if any source that gives a readable range says so."""
+    readable = [record for record in (known, new) if record.range_known] or [known, new]
+    return known.model_copy(
+        update={
+            "aliases": tuple(sorted((known.ids | new.ids) - {known.id})),
+            "published": min(known.published, new.published),
+            "cvss": new.cvss if known.cvss is None else known.cvss,
+            "affected": tuple(dict.fromkeys(s for record in readable for s in record.affected)),
+            "range_known": known.range_known or new.range_known,
+            "sources": tuple(dict.fromkeys((*known.sources, *new.sources))),
+        }
+    )
