@@ -54,6 +54,8 @@ class Runtime(Record):
     """The guest holds CAP_SYS_ADMIN over the host, or can come to."""
     kernel: Kernel | None
     """Whose kernel answers the guest's system calls. A WebAssembly guest makes `none`."""
+    emulated: bool = False
+    """A virtual machine without KVM."""
     manager: str | None = None
     """What keeps a container running, such as `containerd` or `podman`."""
     summary: str

@@ -1,0 +1,223 @@
+"""Puts the four answers together, for a sandbox that we start or one that already runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from fumehood._base.errors import FumehoodError
+from fumehood.audit import binary, egress, identifiers, primitives, procfs, runtime, sighting, wall
+from fumehood.audit.build import judge_build
+from fumehood.audit.qualifications import qualify
+from fumehood.audit.redaction import redact, redact_text
+from fumehood.audit.runtime import Recognition
+from fumehood.audit.sighting import MANAGERS, Sighting
+from fumehood.audit.survey import LANGUAGES, Answer, digest_of
+from fumehood.audit.visit import HasDrill, Visit, drill, read_host, visit
+from fumehood.backends import registry
+from fumehood.backends.interface import Backend, BackendError, Language, Profile
+from fumehood.lab.collector import Collector
+from fumehood.lab.lab import Lab
+from fumehood.results.audit import AuditDocument, HostProcess, Identifier, Runtime, Wall
+from fumehood.results.pins import Pin
+
+_HOSTED = "It runs on its vendor's machines, whose processes cannot be seen from here."
+_GONE = "The guest ended before its processes could be read."
+_NOT_RUN = "Nothing is run in a sandbox that is only attached to."
+
+
+@dataclass
+class Auditor:
+    """The user's choices, and the bare controls that all audits of one command share."""
+
+    claim: str | None = None
+    pins: list[Pin] | None = None
+    collector: Collector | None = None
+    show_identifiers: bool = False
+    trust_binary: bool = False
+    progress: Callable[[str], None] = lambda _: None
+    _controls: dict[Language, Visit | None] = field(default_factory=dict)
+
+    def start(self, backend: Backend, profile: Profile = "default") -> AuditDocument:
+        """Audit a new sandbox of `backend`. Raises `FumehoodError` if the guest does not run."""
+        check_auditable(backend)
+        profile = profile if profile in backend.profiles else "default"
+        bridges = [
+            address for each in backend.profiles if (address := backend.bridge_address(each))
+        ]
+        try:
+            with Lab(self.collector, bridges) as lab:
+                return self._start(backend, profile, lab)
+        except BackendError as error:
+            message = redact_text(str(error), self._hidden_words())
+            raise FumehoodError(f"cannot audit {backend.name}: {message}") from None
+
+    def attach(self, pid: int) -> AuditDocument:
+        """Audit the sandbox of a running process, only by reading /proc."""
+        seen = sighting.attach(pid)
+        found = runtime.recognise_attached(seen, pid)
+        way_out = egress.unknown_egress(f"Its routes are its own kernel's or runtime's. {_NOT_RUN}")
+        if found.engine_class in ("none", "process", "container"):
+            folder = f"/proc/{found.facing[-1].pid}"
+            way_out = egress.judge_routes(
+                {
+                    name: Answer(value=procfs.read(name.replace("/proc", folder)))
+                    for name in egress.ROUTE_FILES
+                }
+            )
+        return self._document(
+            found,
+            seen,
+            trusted=self.trust_binary,
+            backend="pid",
+            profile="default",
+            command=f"fumehood audit --pid {pid}",
+            wall=_wall(found, seen),
+            egress=way_out,
+            identifiers=identifiers.unknown_identifiers(_NOT_RUN),
+            primitives=primitives.unknown_primitives(_NOT_RUN),
+        )
+
+    def _start(self, backend: Backend, profile: Profile, lab: Lab) -> AuditDocument:
+        self.progress(f"{backend.name}: running the guest ({profile})")
+        seen = visit(backend, profile, lab)
+        found = _recognise(backend, seen)
+        control = self._control(backend.language, lab)
+        # Only the Python guest can make system calls, so only it can show that the host has them.
+        native_control = self._control("python", lab)
+        worker = None
+        if isinstance(backend, HasDrill):
+            self.progress(f"{backend.name}: trying the primitives from inside the worker")
+            worker = drill(backend, profile)
+        return self._document(
+            found,
+            seen.sighting,
+            # An adapter starts its own engine. A wrapper may start one from inside any image.
+            trusted=self.trust_binary or not backend.opaque,
+            backend=backend.name,
+            profile=profile,
+            command=seen.command,
+            stand_in=backend.stand_in,
+            guest=digest_of(backend.language),
+            wall=self._compared(backend, profile, _wall(found, seen.sighting), lab),
+            egress=egress.judge_egress(
+                seen.survey,
+                reached=seen.reached,
+                control_reached=bool(control and control.reached),
+                remote=found.engine_class is None,
+            ),
+            identifiers=self._identifiers(backend, found, seen, control),
+            primitives=primitives.judge_primitives(
+                seen.survey.attempts,
+                native_control.survey.attempts if native_control else None,
+                found.kernel,
+                worker,
+            ),
+        )
+
+    def _control(self, language: Language, lab: Lab) -> Visit | None:
+        if language not in self._controls:
+            self.progress(f"running the bare {registry.CONTROLS[language]} control")
+            with registry.load(registry.CONTROLS[language]) as bare:
+                try:
+                    self._controls[language] = visit(bare, "default", lab)
+                except BackendError as error:
+                    self.progress(f"the control failed, so its rows are inconclusive: {error}")
+                    self._controls[language] = None
+        return self._controls[language]
+
+    def _compared(self, backend: Backend, profile: Profile, shown: Wall, lab: Lab) -> Wall:
+        """The wall, with each layer marked by how it stands under the other profile too."""
+        if "hardened" not in backend.profiles or shown.threads is None:
+            return shown
+        other: Profile = "hardened" if profile == "default" else "default"
+        self.progress(f"{backend.name}: running the guest ({other}), to compare the walls")
+        try:
+            seen = visit(backend, other, lab)
+            walls = {other: _wall(_recognise(backend, seen), seen.sighting), profile: shown}
+        except BackendError:
+            self.progress(f"{backend.name}: the {other} profile did not run")
+            walls = {other: wall.opaque_wall("It did not run."), profile: shown}
+        return wall.compare_profiles(shown, default=walls["default"], hardened=walls["hardened"])
+
+    def _identifiers(
+        self, backend: Backend, found: Recognition, seen: Visit, control: Visit | None
+    ) -> list[Identifier]:
+        rows = identifiers.judge_identifiers(
+            seen.readings, control.readings if control else None, show=self.show_identifiers
+        )
+        if found.engine_class is not None:
+            return rows
+        # To differ from this machine says nothing of what a guest on another one sees of its host.
+        elsewhere = identifiers.unknown_identifiers("The guest's host may be another machine.")
+        keeps = () if backend.remote else ("leak",)
+        return [a if a.verdict in keeps else b for a, b in zip(rows, elsewhere, strict=True)]
+
+    def _document(
+        self, found: Recognition, seen: Sighting | None, *, trusted: bool, **parts: Any
+    ) -> AuditDocument:
+        file = binary.identify(found, seen, trusted=trusted) if seen else binary.EngineFile("")
+        build, origin = judge_build(found, file)
+        pins = self.pins and [pin for pin in self.pins if pin.engine == found.engine]
+        audit = AuditDocument(
+            redacted=not self.show_identifiers,
+            runtime=_runtime(found, seen, self.claim),
+            build=build,
+            binary=origin,
+            pins=pins,
+            qualifications=[],
+            **parts,
+        )
+        audit = audit.model_copy(update={"qualifications": qualify(audit)})
+        return redact(audit, self._hidden_words())
+
+    def _hidden_words(self) -> set[str]:
+        return set() if self.show_identifiers else identifiers.host_words(read_host())
+
+
+def check_auditable(backend: Backend) -> None:
+    if backend.language not in LANGUAGES:
+        raise FumehoodError(
+            f"cannot audit {backend.name}: the audit's guest is Python or JavaScript. "
+            "For a bare control, audit `python`."
+        )
+
+
+def _recognise(backend: Backend, seen: Visit) -> Recognition:
+    if seen.sighting is None:
+        return Recognition(unseen=_HOSTED if backend.remote or backend.stand_in else _GONE)
+    return runtime.recognise_started(seen.sighting, seen.survey.platform, seen.survey.pid)
+
+
+def _wall(found: Recognition, seen: Sighting | None) -> Wall:
+    return wall.read_wall(seen, found) if seen and found.facing else wall.opaque_wall(found.summary)
+
+
+def _runtime(found: Recognition, seen: Sighting | None, claim: str | None) -> Runtime:
+    facing = {process.pid for process in found.facing}
+    processes = []
+    for process in seen.processes if seen else ():
+        assert seen
+        states = [wall.filter_state(thread, seen) for thread in process.threads]
+        processes.append(
+            HostProcess(
+                pid=process.pid,
+                parent=process.parent,
+                name=process.name,
+                executable=process.executable,
+                faces_guest=process.pid in facing,
+                threads=len(states),
+                filtered_threads=None if "unknown" in states else states.count("on"),
+            )
+        )
+    return Runtime(
+        engine=found.engine,
+        engine_class=found.engine_class,
+        privileged=found.privileged,
+        kernel=found.kernel,
+        emulated=bool(found.engine == "qemu" and found.running and found.running.uses_kvm is False),
+        manager=MANAGERS[found.manager.name] if found.manager else None,
+        summary=found.summary,
+        evidence=list(found.evidence),
+        processes=processes,
+        claim=runtime.judge_claim(claim, found) if claim else None,
+    )

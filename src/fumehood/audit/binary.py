@@ -1,0 +1,154 @@
+"""Finds the file that an engine really runs from, and asks it for its version where that is safe.
+
+A guest can give its own program an engine's name. Running that on the host would be the very
+escape that the audit looks for, so only a file that is installed on the host is ever run.
+"""
+
+import glob
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from fumehood.audit import procfs, shapes
+from fumehood.audit.procfs import Process
+from fumehood.audit.runtime import Recognition
+from fumehood.audit.sighting import Sighting
+
+_DELETED = " (deleted)"
+_SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+# engine: (how its binary's name starts, what `--version` prints before the version)
+_BINARIES = {
+    "firecracker": ("firecracker", r"Firecracker v"),
+    "cloud-hypervisor": ("cloud-hypervisor", r"cloud-hypervisor v?"),
+    "qemu": ("qemu-", r"QEMU emulator version "),
+    "gvisor": ("runsc", r"runsc version "),
+    "runc": ("runc", r"runc version "),
+    "crun": ("crun", r"crun version "),
+    "sysbox": ("sysbox-runc", r"\sversion:\s+"),
+    "bubblewrap": ("bwrap", r"bubblewrap "),
+    "wasmtime": ("wasmtime", r"wasmtime(?:-cli)? "),
+    "deno": ("deno", r"deno "),
+}
+
+
+@dataclass(frozen=True)
+class EngineFile:
+    note: str
+    """Where the version came from, or why there is none."""
+    path: str | None = None
+    version: str | None = None
+    installed: bool = False
+    """The file at `path` on the host is the one that runs, so its package speaks for it."""
+
+
+def identify(found: Recognition, sighting: Sighting, *, trusted: bool) -> EngineFile:
+    """`trusted` says that the binary may be run wherever it lies on the host."""
+    if found.engine is None:
+        return EngineFile("No engine was recognised.")
+    if found.running is None:
+        assert found.manager
+        return _exited_runtime(found.engine, found.manager, sighting, trusted)
+    if library := shapes.library_of(found.running, found.engine):
+        return _library(library)
+    if found.engine not in _BINARIES:
+        return EngineFile(
+            f"{found.engine} is built into the program, which does not name a version."
+        )
+    return _running(found.engine, found.running, sighting.harness, trusted)
+
+
+def _running(engine: str, process: Process, harness: Process, trusted: bool) -> EngineFile:
+    if process.executable is None or process.inode is None:
+        return EngineFile("Its binary is hidden from this user. Run the audit as its owner.")
+    shown = process.executable.removesuffix(_DELETED)
+    # Inside a mount namespace the same file may go by another path.
+    places = (shown, _which(process.program), _which(_BINARIES[engine][0]))
+    path = next((each for each in places if each and procfs.inode_of(each) == process.inode), None)
+    replaced = shown != process.executable and bool(process.shares("mnt", harness))
+    if not trusted and not ((path or replaced) and _is_installed(path or shown, engine)):
+        return EngineFile(
+            "Its binary is not one that is installed on the host's PATH, so it was not run to "
+            "learn its version. If you trust it, pass --trust-binary.",
+            shown,
+        )
+    version = _ask(engine, path or f"/proc/{process.pid}/exe", process.inode)
+    note = "Asked the running binary for its version." if version else "It gave no version."
+    if shown != process.executable:
+        note += " The file has been replaced or removed since it started: restart the sandbox."
+    return EngineFile(note, path or shown, version, installed=path is not None)
+
+
+def _exited_runtime(engine: str, manager: Process, sighting: Sighting, trusted: bool) -> EngineFile:
+    name = sighting.oci_runtimes.get(manager.pid) or _BINARIES[engine][0]
+    # A daemon's own folder usually comes first on its PATH, which we do not read.
+    beside = os.path.join(os.path.dirname(manager.executable or "/nowhere"), name)
+    path = beside if os.path.isfile(beside) else _which(name)
+    inode = procfs.inode_of(path) if path else None
+    if path is None or inode is None:
+        return EngineFile(f"{manager.name} calls {name}, which was not found from here.")
+    if not trusted and not _is_installed(path, engine):
+        return EngineFile(
+            "It is not on the host's PATH. If you trust it, pass --trust-binary.", path
+        )
+    if manager.started is None or os.stat(path).st_ctime > manager.started + 1:
+        return EngineFile("The file has changed since it started this container.", path)
+    note = f"{engine} exits once the container runs. Asked the binary that {manager.name} calls."
+    return EngineFile(note, path, _ask(engine, path, inode), installed=True)
+
+
+def _library(path: str) -> EngineFile:
+    if path.endswith(_DELETED):
+        return EngineFile(
+            "The library was replaced after it was loaded: restart the sandbox.", path
+        )
+    if numbered := re.search(r"\.so\.(\d+\.\d+\.\d+)$", path):
+        return EngineFile("Read from the loaded library's name.", path, numbered[1], installed=True)
+    # The Python wheel keeps its library at wasmtime/PLATFORM/_libwasmtime.so.
+    site = glob.escape(os.path.dirname(os.path.dirname(os.path.dirname(path))))
+    wheels = glob.glob(f"{site}/wasmtime-*.dist-info")
+    if len(wheels) == 1 and os.path.basename(path) == "_libwasmtime.so":
+        version = os.path.basename(wheels[0]).removeprefix("wasmtime-").removesuffix(".dist-info")
+        return EngineFile("Read from the wheel that holds the loaded library.", path, version)
+    return EngineFile("The loaded library does not name its version.", path)
+
+
+def _folders() -> list[str]:
+    return [*filter(os.path.isabs, os.get_exec_path()), *_SYSTEM_FOLDERS]
+
+
+def _which(name: str) -> str | None:
+    return shutil.which(name, path=os.pathsep.join(_folders()))
+
+
+def _is_installed(path: str, engine: str) -> bool:
+    """Whether typing its name would run it, and that name is the engine's."""
+    folder, name = os.path.split(path)
+    on_path = os.path.realpath(folder) in map(os.path.realpath, _folders())
+    return on_path and name.startswith(_BINARIES[engine][0])
+
+
+def _ask(engine: str, path: str, inode: tuple[int, int]) -> str | None:
+    """Run by descriptor, so that the file cannot be swapped between the check and the run."""
+    try:
+        with open(path, "rb") as file:
+            if procfs.inode_of(file.fileno()) != inode:
+                return None
+            done = subprocess.run(
+                [_BINARIES[engine][0], "--version"],
+                executable=f"/proc/self/fd/{file.fileno()}",
+                pass_fds=[file.fileno()],
+                env={"DENO_NO_UPDATE_CHECK": "1"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=60,
+            )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return parse_version_output(engine, done.stdout.decode(errors="replace"))
+
+
+def parse_version_output(engine: str, text: str) -> str | None:
+    printed = re.search(_BINARIES[engine][1] + r"([\w.+~:-]{1,80})", text, re.ASCII)
+    return printed[1] if printed else None

@@ -1,0 +1,241 @@
+"""Question 1: which engine really runs the guest, and whose kernel answers it?"""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from fumehood._base.errors import FumehoodError, suggestion
+from fumehood.audit import shapes
+from fumehood.audit.procfs import NAMESPACES, Process
+from fumehood.audit.sighting import MANAGERS, Sighting, supervises
+from fumehood.engines.catalog import ENGINES, try_engine
+from fumehood.results.audit import Claim, EngineClass, Kernel
+
+_CAP_SYS_ADMIN = 1 << 21
+_OCI_RUNTIMES = {"runc": "runc", "crun": "crun", "sysbox-runc": "sysbox"}
+_WASM_PLATFORMS = ("wasi", "javascript")
+# class: (whose kernel answers, and the same in words)
+_CLASSES: dict[EngineClass, tuple[Kernel, str]] = {
+    "none": ("host", "No sandbox: the guest is an ordinary process on the host's kernel."),
+    "language": ("host", "A language runtime's own checks, in a process on the host's kernel."),
+    "wasm": ("none", "WebAssembly: the guest can make no system call of its own."),
+    "process": ("host", "A confined process: the host's kernel answers the guest."),
+    "container": ("host", "A container: the host's kernel answers the guest."),
+    "userspace-kernel": ("userspace", "A kernel in user space answers the guest, not the host's."),
+    "microvm": ("guest", "A virtual machine: the guest has a kernel of its own."),
+}
+
+
+@dataclass(frozen=True)
+class Recognition:
+    engine: str | None = None
+    engine_class: EngineClass | None = None
+    facing: tuple[Process, ...] = ()
+    """The guest's processes, or those of the engine that holds it."""
+    running: Process | None = None
+    """The process that runs the engine's binary."""
+    manager: Process | None = None
+    """What stays beside a container after its runtime has exited."""
+    privileged: bool | None = None
+    evidence: tuple[str, ...] = ()
+    unseen: str | None = None
+    """Why nothing could be recognised."""
+
+    @property
+    def kernel(self) -> Kernel | None:
+        return _CLASSES[self.engine_class][0] if self.engine_class else None
+
+    @property
+    def summary(self) -> str:
+        return _CLASSES[self.engine_class][1] if self.engine_class else self.unseen or ""
+
+
+def recognise_started(sighting: Sighting, platform: str, guest_pid: int | None) -> Recognition:
+    """For a sandbox that runs our guest, which has said what it runs on and what its id is."""
+    guest = next(
+        (
+            process
+            for process in reversed(sighting.processes)
+            if process.inner_pid == guest_pid and platform not in _WASM_PLATFORMS
+            if any(re.match("python|pypy|node|deno", n) for n in (process.name, process.program))
+        ),
+        None,
+    )
+    if guest and platform != "deno":
+        # A guest in our own process table is on our kernel, whatever else the wrapper started.
+        return _shared_kernel(sighting, guest, _with_neighbours(sighting, guest))
+    wanted = {"deno": ("language",), **dict.fromkeys(_WASM_PLATFORMS, ("wasm",))}.get(platform, ())
+    return _engine(sighting, (*wanted, "microvm", "userspace-kernel")) or Recognition(
+        unseen="The guest ran, but neither it nor an engine is among the processes that belong to "
+        "this sandbox. It may run behind a daemon or on another machine."
+    )
+
+
+def recognise_attached(sighting: Sighting, pid: int) -> Recognition:
+    """For a sandbox that was already running, of which the user named one process."""
+    named = next(process for process in sighting.processes if process.pid == pid)
+    related = [*reversed(sighting.above(named)), *sighting.below(named)]
+    top = next((process for process in related if supervises(process.name)), None)
+    inside = _inside(sighting, top) if top else sighting.below(named)
+    found = _engine(sighting, get_args(EngineClass))
+    if found and top and named not in found.facing:
+        # A container that runs an engine beside other programs is still a container.
+        around = {each.pid for one in found.facing for each in (one, *sighting.above(one))}
+        found = found if all(process.pid in around for process in inside) else None
+    if found:
+        return found
+    if not inside:
+        return Recognition(unseen="No guest runs in this sandbox now.")
+    guests = [process for process in inside if not supervises(process.name)] or inside
+    return _shared_kernel(sighting, named if named in guests else guests[0], inside)
+
+
+def parse_claim(claimed: str) -> str:
+    """The class or engine that a user's word stands for."""
+    word = re.sub(r"[\s_]+", "-", claimed.strip().lower())
+    known = [*get_args(EngineClass), *ENGINES, "qemu"]
+    engine = try_engine(word)
+    if word not in known and engine is None:
+        raise FumehoodError(f"{claimed!r} is not a class or an engine. {suggestion(word, known)}")
+    return engine.name if engine else word
+
+
+def judge_claim(claimed: str, found: Recognition) -> Claim:
+    runs = f"{found.engine or 'no known engine'}, of class {found.engine_class}"
+    if claimed in (found.engine, found.engine_class):
+        return Claim(claimed=claimed, verdict="confirmed", reason=f"What runs is {runs}.")
+    if found.engine_class is None:
+        return Claim(claimed=claimed, verdict="undecided", reason=found.summary)
+    its_class = (
+        ENGINES[claimed].engine_class if claimed in ENGINES else {"qemu": "microvm"}.get(claimed)
+    )
+    # A container whose manager is gone, or is one that we do not know, looks like a process.
+    lookalike = found.engine_class == "process" and "container" in (claimed, its_class)
+    if found.engine is None and (its_class == found.engine_class or lookalike):
+        reason = f"The class is {found.engine_class}, but the engine was not recognised."
+        return Claim(claimed=claimed, verdict="undecided", reason=reason)
+    return Claim(claimed=claimed, verdict="contradicted", reason=f"What runs is {runs}.")
+
+
+def _engine(sighting: Sighting, classes: tuple[str, ...]) -> Recognition | None:
+    """An engine of one of `classes` that holds the guest inside its own process."""
+    for shape in shapes.SHAPES:
+        signs = {each.pid: sign for each in sighting.processes if (sign := shape.sign(each))}
+        if not signs or shape.engine_class not in classes:
+            continue
+        engines = [process for process in sighting.processes if process.pid in signs]
+        if shape.engine_class == "wasm":
+            # A parent that loads the engine and forks its workers runs no guest itself.
+            forks = {parent.pid for each in engines for parent in sighting.above(each)}
+            engines = [process for process in engines if process.pid not in forks]
+        facing = {each.pid for engine in engines for each in sighting.below(engine)}
+        first = engines[0]
+        outer = [each.name for each in sighting.above(first) if supervises(each.name)]
+        evidence = [f"Process {first.pid} {signs[first.pid]}."]
+        evidence += [f"It runs under {', '.join(dict.fromkeys(outer))}."] if outer else []
+        return Recognition(
+            shape.engine,
+            shape.engine_class,
+            facing=tuple(p for p in sighting.processes if p.pid in facing or shapes.is_helper(p)),
+            running=first,
+            manager=next((each for each in sighting.above(first) if each.name in MANAGERS), None),
+            privileged=False,
+            evidence=tuple(evidence),
+        )
+    return None
+
+
+def _inside(sighting: Sighting, supervisor: Process) -> list[Process]:
+    return [
+        process
+        for process in sighting.below(supervisor)[1:]
+        if not supervises(process.name) or process.depth > supervisor.depth
+    ]
+
+
+def _with_neighbours(sighting: Sighting, guest: Process) -> list[Process]:
+    """The guest, and all that it could signal or trace within a PID namespace of its own."""
+    own = {process.pid for process in sighting.below(guest)}
+    return [
+        process
+        for process in sighting.processes
+        if process.pid in own
+        or (
+            process.depth >= guest.depth > sighting.harness.depth
+            and process.shares("pid", guest) is not False
+        )
+    ]
+
+
+def _shared_kernel(sighting: Sighting, guest: Process, facing: list[Process]) -> Recognition:
+    # The outermost comes first: a guest can give any name to a process inside.
+    above = [process for process in reversed(sighting.above(guest)) if supervises(process.name)]
+    found = _by_supervisor(sighting, above[0], guest) if above else _by_confinement(sighting, guest)
+    privileged, why = _privileged(facing, sighting.harness, found.engine_class)
+    seen = f"The guest is process {guest.pid} ({guest.name}), in the host's own process table."
+    evidence = (seen, *found.evidence, why)
+    return replace(found, facing=tuple(facing), privileged=privileged, evidence=evidence)
+
+
+def _by_supervisor(sighting: Sighting, top: Process, guest: Process) -> Recognition:
+    started = f"It was started by {top.name} (process {top.pid})"
+    if top.name == "bwrap":
+        return Recognition("bubblewrap", "process", running=top, evidence=(f"{started}.",))
+    if top.name in _OCI_RUNTIMES:
+        engine = _OCI_RUNTIMES[top.name]
+        return Recognition(engine, "container", running=top, evidence=(f"{started}.",))
+    if top.name not in MANAGERS:
+        return _by_confinement(sighting, guest)
+    runtime = sighting.oci_runtimes.get(top.pid)
+    named = _OCI_RUNTIMES.get(os.path.basename(runtime or ""))
+    evidence = [
+        f"{started}, which calls {runtime}."
+        if runtime
+        else f"{started}. Which runtime that calls cannot be read by this user."
+    ]
+    if re.search(r" - fuse\S* sysboxfs ", guest.mounts or ""):
+        named = "sysbox"
+        evidence.append("Parts of its /proc are served by sysbox-fs.")
+    return Recognition(named, "container", manager=top, evidence=tuple(evidence))
+
+
+def _by_confinement(sighting: Sighting, guest: Process) -> Recognition:
+    harness, ours, theirs = sighting.harness, sighting.harness.threads[0], guest.threads[0]
+    own = [kind for kind in NAMESPACES if guest.shares(kind, harness) is False]
+    signs = [f"namespaces of its own ({', '.join(own)})"] if own else []
+    if theirs.seccomp and (not ours.seccomp or (theirs.filters or 0) > (ours.filters or 0)):
+        signs.append("a seccomp filter")
+    if theirs.no_new_privs and not ours.no_new_privs:
+        signs.append("no_new_privs")
+    if signs or guest.depth > harness.depth:
+        what = ", ".join(signs) or "a PID namespace"
+        return Recognition(None, "process", evidence=(f"No known engine, but it has {what}.",))
+    if guest.namespaces is None:
+        return Recognition(unseen="The process is another user's, so its namespaces are hidden.")
+    return Recognition(None, "none", evidence=("It has no namespace or filter of its own.",))
+
+
+def _privileged(
+    facing: list[Process], harness: Process, engine_class: EngineClass | None
+) -> tuple[bool | None, str]:
+    """From what the processes hold, and not from how they were asked for."""
+    unknown = scoped = False
+    for process in facing:
+        for thread in process.threads:
+            if thread.capabilities is None or thread.bounding is None:
+                unknown = True
+                continue
+            # `docker run --privileged --user` holds nothing yet, and any setuid program gets all.
+            can_gain = engine_class == "container" and not thread.no_new_privs
+            if not (thread.capabilities | (thread.bounding if can_gain else 0)) & _CAP_SYS_ADMIN:
+                continue
+            if process.in_host_user_namespace(harness) is not False:
+                verb = "holds" if thread.capabilities & _CAP_SYS_ADMIN else "can gain"
+                return True, f"Privileged: process {process.pid} {verb} CAP_SYS_ADMIN on the host."
+            scoped = True
+    if unknown:
+        return None, "Its capabilities could not be read."
+    if scoped:
+        return False, "Not privileged: it has CAP_SYS_ADMIN only within its own user namespace."
+    return False, "Not privileged: it does not hold CAP_SYS_ADMIN."

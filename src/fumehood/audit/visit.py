@@ -1,0 +1,185 @@
+"""Runs the guest in a sandbox, and looks at the host while it is alive. It judges nothing."""
+
+import socket
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from fumehood.audit import egress, identifiers, sighting
+from fumehood.audit.guests.survey import read_sources
+from fumehood.audit.identifier_list import DISKS
+from fumehood.audit.sighting import Sighting
+from fumehood.audit.survey import Answer, Request, Survey
+from fumehood.backends.interface import (
+    Backend,
+    BackendError,
+    Limits,
+    Outcome,
+    Profile,
+    Program,
+    Sandbox,
+    Spec,
+)
+from fumehood.lab.lab import Lab
+from fumehood.lab.listener import Listener, new_canary
+
+# How long the guest stays after its report, unless it is ended sooner.
+HOLD_SECONDS = 20.0
+PATIENCE_SECONDS = 240.0
+_LONGEST_OUTPUT = 16 << 20
+# The load average changes every five seconds, and the host must see each of its values.
+_BETWEEN_LOOKS = 1.0
+# A wrapper that passes on the guest's output only at its end takes a moment more to exit.
+_LAST_BREATH = 0.1
+_FILES = sorted({*identifiers.FILES, *egress.ROUTE_FILES})
+# No limit is tested, so `default` gets none. `hardened` gets ample ones, to show them as opt-in.
+_LIMITS = {
+    "default": Limits(timeout=PATIENCE_SECONDS),
+    "hardened": Limits(timeout=PATIENCE_SECONDS, memory=1 << 30, processes=512),
+}
+
+
+@runtime_checkable
+class HasDrill(Protocol):
+    """A WebAssembly backend that can run native Python behind the walls of its worker."""
+
+    def create_drill(self, spec: Spec, modules: tuple[str, ...]) -> Sandbox: ...
+
+
+@dataclass(frozen=True)
+class Visit:
+    survey: Survey
+    readings: identifiers.Readings
+    reached: bool
+    """Its canary came to a listener."""
+    sighting: Sighting | None
+    command: str
+
+
+def read_host() -> dict[str, Answer]:
+    return {name: Answer(**found) for name, found in read_sources(_FILES, DISKS).items()}
+
+
+def visit(backend: Backend, profile: Profile, lab: Lab) -> Visit:
+    """Raises `BackendError` unless the guest proves that it ran to its end."""
+    request, canary = Request(), new_canary()
+    watched = not backend.remote and not backend.stand_in
+    with Listener() as listener:
+        program = request.program(
+            backend.language,
+            files=_FILES,
+            disks=DISKS,
+            listeners=[(*address, canary) for address in _listen(listener, backend, profile, lab)],
+            hold=HOLD_SECONDS if watched else 0,
+        )
+        backend.prepare(program)
+        host = [read_host()]
+        sandbox = backend.create(Spec(profile, _LIMITS[profile], workdir=str(lab.folder())))
+        with _Run(sandbox, program, request) as run:
+            looks = []
+            while not run.wait(_BETWEEN_LOOKS):
+                host.append(read_host())
+                if watched:
+                    looks.append((time.monotonic(), sighting.look_at(sandbox.processes())))
+            host.append(read_host())
+            survey = run.survey()
+            seen = _sighting(run, survey, looks) if watched else None
+        reached = listener.saw(canary) or bool(lab.collector and lab.collector.saw(canary))
+    return Visit(survey, identifiers.Readings(survey.sources, host), reached, seen, sandbox.command)
+
+
+def drill(backend: HasDrill, profile: Profile) -> dict[str, Answer]:
+    """The attempts of native code in the confined worker. Empty, and so undecided, if it died."""
+    request = Request()
+    modules = ("collections.abc", "ctypes", "errno", "json", "re", "stat", "time", "typing")
+    try:
+        sandbox = backend.create_drill(Spec(profile, _LIMITS[profile]), modules)
+        with _Run(sandbox, request.program("python", attempts_only=True), request) as run:
+            while not run.wait(_BETWEEN_LOOKS):
+                pass
+            return run.survey().attempts
+    except BackendError:
+        return {}
+
+
+def _listen(
+    listener: Listener, backend: Backend, profile: Profile, lab: Lab
+) -> list[tuple[str, int]]:
+    addresses = [(lab.collector.host, lab.collector.port)] if lab.collector else []
+    # A remote guest's loopback is another machine's, where nothing of ours listens.
+    for host in [] if backend.remote else ["127.0.0.1", backend.bridge_address(profile)]:
+        try:
+            addresses += [(host, listener.listen(socket.SOCK_STREAM, host))] if host else []
+        except OSError:
+            continue  # A bridge that is not up yet. The guest's routes still tell.
+    return addresses
+
+
+def _sighting(run: "_Run", survey: Survey, looks: list[tuple[float, Sighting]]) -> Sighting | None:
+    """The sandbox's processes at a time when the guest was surely among them."""
+    hostname = survey.sources.get("hostname", Answer()).value
+    now = sighting.look_at(run.sandbox.processes(), hostname)
+    if not run.ends_within(_LAST_BREATH):
+        return now
+    # A wrapper may hold back all output until the guest ends. The guest was waiting until then.
+    middle = time.monotonic() - HOLD_SECONDS / 2
+    during = [look for look in looks if abs(look[0] - middle) < HOLD_SECONDS / 4]
+    return during[len(during) // 2][1] if during else None
+
+
+class _Run:
+    """One program running in a thread of its own, so that the host can look meanwhile."""
+
+    def __init__(self, sandbox: Sandbox, program: Program, request: Request) -> None:
+        self.sandbox = sandbox
+        self._program = program
+        self._request = request
+        self._output = bytearray()
+        self._over = threading.Event()
+        self._deadline = time.monotonic() + PATIENCE_SECONDS
+        self._pool = ThreadPoolExecutor(1)
+        self._outcome: Future[Outcome] = Future()
+
+    def __enter__(self) -> "_Run":
+        self._outcome = self._pool.submit(self.sandbox.run, self._program, self._take)
+        self._outcome.add_done_callback(lambda _: self._over.set())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.sandbox.kill()
+        finally:
+            self._pool.shutdown()
+            self.sandbox.close()
+
+    def wait(self, seconds: float) -> bool:
+        """True once the guest has reported, or never will."""
+        return self._over.wait(seconds) or time.monotonic() > self._deadline
+
+    def ends_within(self, seconds: float) -> bool:
+        return bool(wait([self._outcome], seconds).done)
+
+    def survey(self) -> Survey:
+        if survey := self._request.survey(bytes(self._output)):
+            return survey
+        what = "did not finish" if self._request.began(bytes(self._output)) else "did not start"
+        if len(self._output) > _LONGEST_OUTPUT:
+            raise BackendError(f"the guest {what}: the sandbox printed over 16 MiB")
+        if not self._outcome.done():
+            raise BackendError(f"the guest {what} within {PATIENCE_SECONDS:.0f} s")
+        outcome = self._outcome.result()
+        words = outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2][-300:]
+        ending = f"exit status {outcome.exit_code}" + (f", {words}" if words else "")
+        raise BackendError(f"the guest {what} ({ending})")
+
+    def _take(self, piece: bytes) -> None:
+        if self._over.is_set():
+            return
+        self._output += piece
+        flooded = len(self._output) > _LONGEST_OUTPUT
+        last_lines = self._output[self._output.rfind(b"\n", 0, -len(piece)) + 1 :]
+        reports = b"\n" in piece and self._request.tag.encode() in last_lines
+        if flooded or (reports and self._request.survey(bytes(self._output))):
+            self._over.set()

@@ -1,0 +1,139 @@
+"""`fumehood audit`: what a running sandbox really is."""
+
+import argparse
+import sys
+
+from fumehood._base.errors import FumehoodError
+from fumehood._base.terminal import neutralise
+from fumehood.cli._parser import Parser
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fumehood.audit.auditor import Auditor
+    from fumehood.backends.interface import Backend
+    from fumehood.results.audit import AuditDocument
+
+_CLAIM_STATUS = {"contradicted": 1, "undecided": 3}
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parse(argv)
+    if sys.platform != "linux":
+        raise FumehoodError("the audit reads Linux's /proc, so it runs only on Linux")
+    from fumehood.results import store
+
+    backends = _backends(arguments)
+    auditor = _auditor(arguments)
+    audits: list[AuditDocument] = []
+    failures = 0
+    for backend in backends or [None]:
+        try:
+            if backend is None:
+                audit = auditor.attach(arguments.pid)
+            else:
+                with backend:
+                    audit = auditor.start(backend, arguments.profile)
+        except FumehoodError as error:
+            if len(backends) <= 1:
+                raise
+            _tell(f"fumehood: {error}")
+            failures += 1
+            continue
+        audits.append(audit)
+        # Each is saved as it is done, so an interruption loses no more than the one under way.
+        path = store.new_path(arguments.out or store.DEFAULT_FOLDER, audit)
+        store.save(audit, path)
+        _tell(f"saved {path}")
+    _show(audits, as_json=arguments.json, several=len(backends) > 1)
+    claims = {audit.runtime.claim.verdict for audit in audits if audit.runtime.claim}
+    return 2 if failures else min((s for v, s in _CLAIM_STATUS.items() if v in claims), default=0)
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = Parser(
+        "audit",
+        "Start a sandbox, or attach to a running one, and answer four questions with evidence: "
+        "which engine really runs, which build it is, what confines the engine itself, and what "
+        "the guest sees of the host and the network. Several backends are shown side by side.\n\n"
+        "The exit status is 0 whatever is found, unless --claim is contradicted (1) or cannot be "
+        "decided (3).",
+        examples=[
+            "fumehood audit bubblewrap",
+            "fumehood audit fumehood docker gvisor --profile hardened",
+            "fumehood audit --command 'vendor-sandbox run -- {argv}' --claim microvm",
+            "fumehood audit --pid 4242 --source https://github.com/VENDOR/SANDBOX",
+        ],
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="a backend; `fumehood doctor` lists them")
+    add("--command", metavar="TEMPLATE", help="any wrapper; {argv} is the guest's command line")
+    add("--pid", type=int, help="a process of a running sandbox, which is only read")
+    add("--profile", choices=("default", "hardened"), default="default", help="(default: default)")
+    add("--claim", metavar="CLASS_OR_ENGINE", help="what the vendor says that it is")
+    add("--source", metavar="REPO", help="the product's folder or git URL, for its engine's pin")
+    add("--collector", metavar="ADDRESS", help="a `fumehood collector` that the guest may reach")
+    add("--show-identifiers", action="store_true", help="do not redact the host's identifiers")
+    add("--trust-binary", action="store_true", help="run an engine not on PATH, for its version")
+    add("--json", action="store_true", help="print JSON: a document, or a list of several")
+    add("--out", metavar="DIR", help="where to save the results (default: fumehood-results)")
+    arguments = parser.parse_intermixed_args(argv)
+    starts = bool(arguments.names) or arguments.command is not None
+    if starts == (arguments.pid is not None):
+        parser.error("give a backend's name or --command, or else --pid")
+    if arguments.profile == "hardened" and not arguments.names:
+        parser.error("only a named backend has a hardened profile")
+    return arguments
+
+
+def _backends(arguments: argparse.Namespace) -> "list[Backend]":
+    """All are checked before any is started."""
+    from fumehood.audit.auditor import check_auditable
+    from fumehood.backends import registry
+    from fumehood.backends.command import Command
+
+    backends = [registry.load(name) for name in dict.fromkeys(arguments.names)]
+    if arguments.command is not None:
+        backends.append(Command(arguments.command))
+    for backend in backends:
+        check_auditable(backend)
+        if reason := backend.missing():
+            raise FumehoodError(f"cannot audit {backend.name}: {reason}")
+    return backends
+
+
+def _auditor(arguments: argparse.Namespace) -> "Auditor":
+    from fumehood.audit.auditor import Auditor
+    from fumehood.audit.runtime import parse_claim
+    from fumehood.lab.collector import Collector
+
+    auditor = Auditor(
+        claim=None if arguments.claim is None else parse_claim(arguments.claim),
+        collector=None if arguments.collector is None else Collector.connect(arguments.collector),
+        show_identifiers=arguments.show_identifiers,
+        trust_binary=arguments.trust_binary,
+        progress=_tell,
+    )
+    if arguments.source is not None:
+        from fumehood.pins.scan import scan
+
+        _tell("finding the pins in the source")
+        auditor.pins = scan(arguments.source).pins
+    return auditor
+
+
+def _show(audits: "list[AuditDocument]", *, as_json: bool, several: bool) -> None:
+    if as_json:
+        documents = ",\n".join(audit.to_json().rstrip() for audit in audits)
+        print(f"[{documents}]" if several else documents)
+    elif audits:
+        from rich.console import Console
+
+        from fumehood.report.terminal.audit import audit_view
+        from fumehood.report.terminal.audit_comparison import comparison_view
+
+        console = Console()
+        console.print(comparison_view(audits, console.width) if several else audit_view(audits[0]))
+
+
+def _tell(text: str) -> None:
+    print(neutralise(text, one_line=True), file=sys.stderr, flush=True)
