@@ -1,0 +1,169 @@
+"""Daytona: a sandbox in the vendor's cloud, through the v2 API of the `daytona` SDK."""
+
+import base64
+import threading
+from typing import TYPE_CHECKING, Any
+
+from fumehood.backends import hosted
+from fumehood.backends.hosted import Emit, HostedBackend, HostedSandbox, setting, show_call
+from fumehood.backends.interface import BackendError, Engine, Outcome, Program, Spec
+
+if TYPE_CHECKING:
+    import daytona
+    import daytona.v2
+
+_CLOSE_SECONDS = 2
+
+
+class Daytona(HostedBackend):
+    name = "daytona"
+    summary = "a hosted sandbox"
+    supports = frozenset({"timeout", "memory", "disk"})
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stand_in = hosted.is_loopback(setting("DAYTONA_V2_API_URL"))
+        self._root: daytona.Daytona | None = None
+
+    def unconfigured(self) -> str | None:
+        if setting("DAYTONA_API_URL") and not setting("DAYTONA_V2_API_URL"):
+            return (
+                "The SDK ignores DAYTONA_API_URL, and would send your key to Daytona's cloud. "
+                "Set DAYTONA_V2_API_URL, or unset DAYTONA_API_URL."
+            )
+        if not (setting("DAYTONA_API_KEY") or setting("DAYTONA_JWT_TOKEN")):
+            return "Set DAYTONA_API_KEY to a key of your Daytona project."
+        return None
+
+    def engine(self) -> Engine:
+        return Engine(hosted.STAND_IN if self.stand_in else "daytona")
+
+    def prepare(self, program: Program) -> None:
+        self._client()
+
+    def sandbox(self, spec: Spec) -> HostedSandbox:
+        return DaytonaSandbox(spec, self._client())
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            if self._root:
+                # It waits for every stream, and that of an undeleted sandbox may never end.
+                closing = threading.Thread(target=self._root.close, daemon=True)
+                closing.start()
+                closing.join(_CLOSE_SECONDS)
+            self._root = None
+
+    def _client(self) -> "daytona.DaytonaV2Client":
+        import daytona
+        import daytona.v2
+
+        if problem := self.unconfigured():
+            raise BackendError(problem)
+        with self.lock:
+            try:
+                if not self._root:
+                    events = daytona.v2.SandboxEventsConfig(enabled=False)
+                    config = daytona.DaytonaConfig(otel_enabled=False, events=events)
+                    self._root = daytona.Daytona(config)
+                return self._root.v2
+            except daytona.DaytonaError as error:
+                raise BackendError(f"the Daytona SDK refuses its settings: {error}") from None
+
+
+class DaytonaSandbox(HostedSandbox):
+    def __init__(self, spec: Spec, client: "daytona.DaytonaV2Client") -> None:
+        super().__init__(spec)
+        self._client = client
+        self._image = setting("FUMEHOOD_DAYTONA_IMAGE")
+        self._box: daytona.v2.Sandbox | None = None
+        self._id: str | None = None
+
+    def request(self) -> None:
+        import daytona.v2
+
+        limits = self.spec.limits
+        options: dict[str, Any] = {
+            "lifecycle_policy": {"timeout_seconds": hosted.LIFETIME_SECONDS, "on_timeout": "delete"}
+        }
+        # A size alone is a reservation, which the sandbox may outgrow. The maximum is the limit.
+        sizes: dict[str, Any] = {
+            key: hosted.mebibytes(size)
+            for name, size in (("memory", limits.memory), ("disk", limits.disk))
+            for key in (f"{name}_mib", f"{name}_max_mib")
+            if size is not None
+        }
+        if self.spec.profile == "hardened":
+            options["network_policy"] = {"block_all": True}
+        words = [repr(self._image)] if self._image else []
+        if sizes:
+            words.append(show_call("resources=Resources", options=sizes))
+        run = {"execution_timeout": limits.timeout}
+        self.command = ".".join(
+            [
+                show_call("Daytona().v2.create", *words, options=options),
+                show_call("process.start", "argv=[python3 -c <guest program>]", options=run),
+            ]
+        )
+        resources = daytona.v2.Resources(**sizes) if sizes else None
+        try:
+            self._box = self._client.create(
+                self._image, name=self.name, resources=resources, **options
+            )
+            self._id = self._box.id
+        except daytona.v2.SandboxTerminalStateError as error:
+            self._id = error.sandbox_id
+            raise
+
+    def await_ready(self) -> None:
+        assert self._box
+        if self._box.state != "started":
+            self._box.wait()
+
+    def execute(self, program: Program, timeout: float | None, emit: Emit) -> Outcome:
+        assert self._box
+        process = self._box.process.start(argv=program.argv(), execution_timeout=timeout)
+        for event in process.stream_logs(encoding="base64"):
+            if event.type == "warning":
+                # A gap would look like a cap on output, or hide a canary.
+                raise BackendError(f"the service dropped some output: {event.message}")
+            if event.type == "log" and event.frame.channel in ("stdout", "stderr"):
+                piece = base64.b64decode(event.frame.data)
+                emit("stdout" if event.frame.channel == "stdout" else "stderr", piece)
+        end = process.wait()
+        if end.reason not in ("exited", "signaled", "timed_out"):
+            raise BackendError(f"the service says that the process is {end.raw_reason}")
+        status = hosted.killed_status(end.signal) if end.signal else end.exit_code
+        return Outcome(status, stopped_by="timeout" if end.reason == "timed_out" else None)
+
+    def delete(self) -> bool:
+        import daytona.v2
+
+        if not self._id:
+            # The same request under the same name gives back the same sandbox. The listing would
+            # not do: it lags behind.
+            try:
+                self.request()
+            except daytona.v2.SandboxTerminalStateError:
+                pass
+        assert self._id
+        try:
+            self._client.delete(self._box or self._id)
+        except daytona.v2.NotFoundError:
+            pass
+        return True
+
+    def cause(self, error: Exception) -> str | None:
+        from daytona.v2 import errors
+
+        if isinstance(error, errors.AuthenticationError):
+            return f"{hosted.CREDENTIALS_REFUSED}: check DAYTONA_API_KEY"
+        if isinstance(error, errors.RateLimitError):
+            return hosted.RATE_LIMITED
+        if isinstance(error, errors.ConnectionError | errors.ClientTimeoutError):
+            return hosted.CONNECTION_LOST
+        return None
+
+    def is_refusal(self, error: Exception) -> bool:
+        return not self._id and getattr(error, "status_code", 0) in (400, 401, 403, 404, 422, 429)
