@@ -6,7 +6,7 @@ import pytest
 
 from fumehood.backends import registry
 from fumehood.backends.interface import BackendError, Limits, Mount, Outcome, Spec
-from tests.backends.hosted.guests import python, run_in_background, sleeper
+from tests.backends.hosted.guests import past_a_deadline, python, run_in_background, sleeper
 
 pytestmark = pytest.mark.parametrize("name", ["microsandbox"])
 
@@ -32,11 +32,10 @@ def test_profiles_limits_and_mounts(backend, service, tmp_path):
         assert sandbox.run(python("import os; os.write(1, b'\\xff'); exit(3)")) == Outcome(
             3, b"\xff"
         )
-    limits = Limits(timeout=2, memory=128 << 20, processes=32, disk=16 << 20)
+    limits = Limits(memory=128 << 20, processes=32, disk=16 << 20)
     with backend.create(Spec("hardened", limits)) as sandbox:
         most = "import resource; print(resource.getrlimit(resource.RLIMIT_NPROC))"
         assert sandbox.run(python(most)).stdout == b"(32, 32)\n"
-        assert sandbox.run(sleeper()) == Outcome(None, b"awake\n", stopped_by="timeout")
     default, hardened = service.created
     assert default["network"]["config"]["policy"]["rules"]
     assert default["bootstrap"]["security_profile"] == "default"
@@ -48,6 +47,7 @@ def test_profiles_limits_and_mounts(backend, service, tmp_path):
     }
     assert hardened["bootstrap"]["security_profile"] == "restricted"
     assert hardened["memory_mib"] == 128
+    assert past_a_deadline(backend) == Outcome(None, b"awake\n", stopped_by="timeout")
     assert not service.machines
     assert len(stored()) == 1
     backend.close()

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from fumehood.backends import hosted
-from fumehood.backends.interface import BackendError, Limits, Outcome, Program, Spec
-from tests.backends.hosted.guests import python, run_in_background, sleeper
+from fumehood.backends.interface import BackendError, Outcome, Program, Spec
+from tests.backends.hosted.guests import past_a_deadline, python, run_in_background, sleeper
 from tests.backends.hosted.service import KEY
 
 pytestmark = pytest.mark.parametrize("name", ["e2b", "daytona", "openshell"])
@@ -34,28 +34,32 @@ def test_runs_guests_in_one_sandbox_and_deletes_it(backend, service):
 
 
 def test_a_deadline_keeps_the_output(backend):
-    with backend.create(Spec(limits=Limits(timeout=2))) as sandbox:
-        outcome = sandbox.run(sleeper())
+    outcome = past_a_deadline(backend)
     assert (outcome.stdout, outcome.stopped_by) == (b"awake\n", "timeout")
 
 
-def test_a_deadline_that_ends_only_the_stream_does_not_end_the_run(backend, service, monkeypatch):
-    service.faults["run"] = ["linger"]
-    with backend.create(Spec(limits=Limits(timeout=2))) as sandbox:
-        looks, is_alive = [], sandbox._is_alive
+def test_a_deadline_that_ends_only_the_stream_does_not_end_the_run(backend, service):
+    looks = []
 
-        def look_then_kill(guest):
+    def kill_after_two_looks(sandbox):
+        service.faults["run"] = ["linger"]
+        looks.clear()
+        is_alive = sandbox._is_alive
+
+        def look(guest):
             looks.append(is_alive(guest))
             if len(looks) == 2:
                 sandbox.kill()
             return looks[-1]
 
-        monkeypatch.setattr(sandbox, "_is_alive", look_then_kill)
-        assert sandbox.run(sleeper()) == Outcome(None, b"awake\n")
+        sandbox._is_alive = look
+
+    assert past_a_deadline(backend, kill_after_two_looks) == Outcome(None, b"awake\n")
     assert looks == [True, True]
 
 
-def test_kill_ends_a_run_even_if_the_service_will_not_delete(backend, service, caplog):
+def test_kill_ends_a_run_even_if_the_service_will_not_delete(backend, service, caplog, monkeypatch):
+    monkeypatch.setattr(hosted, "PAUSES", ())
     sandbox = backend.create(Spec())
     running = run_in_background(sandbox)
     service.key = "another"

@@ -6,7 +6,7 @@ import pytest
 
 from fumehood.backends import hosted, registry
 from fumehood.backends.interface import BackendError, Engine, Limits, Spec
-from tests.backends.hosted.guests import sleeper
+from tests.backends.hosted.guests import past_a_deadline, sleeper
 from tests.backends.hosted.stand_ins import SERVICES, clean_environment
 
 HARDENED = Spec("hardened", Limits(memory=128 << 20, disk=16 << 20))
@@ -53,11 +53,8 @@ def test_e2b_deletes_only_its_own_from_a_listing(backend, service):
 @e2b
 def test_a_deadline_counts_for_nothing_if_we_cannot_look_for_the_guest(backend, monkeypatch):
     monkeypatch.setattr(hosted, "_LOOK_FOR_MARKERS", "print(False, False)")
-    with (
-        backend.create(Spec(limits=Limits(timeout=1))) as sandbox,
-        pytest.raises(BackendError, match="cannot see whether the guest stopped"),
-    ):
-        sandbox.run(sleeper())
+    with pytest.raises(BackendError, match="cannot see whether the guest stopped"):
+        past_a_deadline(backend)
 
 
 @daytona
