@@ -1,3 +1,50 @@
-"""Measures what a code sandbox really contains, and is a sandbox that passes."""
+"""Measures what a code sandbox really contains, and is a sandbox that passes.
+
+The names in `__all__` are the Python API. A module that the docs do not name is private.
+"""
 
 __version__ = "0.1.0"
+__all__ = [
+    "AsyncSandbox",
+    "FileError",
+    "FumehoodError",
+    "Policy",
+    "PolicyError",
+    "Pool",
+    "Result",
+    "Sandbox",
+    "SandboxError",
+    "run",
+]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fumehood._base.errors import FumehoodError
+    from fumehood.sandbox.aio import AsyncSandbox
+    from fumehood.sandbox.errors import FileError, PolicyError, SandboxError
+    from fumehood.sandbox.policy.model import Policy
+    from fumehood.sandbox.pool import Pool
+    from fumehood.sandbox.result import Result
+    from fumehood.sandbox.session import Sandbox, run
+else:
+    # Each name is imported at its first use, so that a command pays only for what it needs.
+    _MODULES = {
+        "AsyncSandbox": "sandbox.aio",
+        "FileError": "sandbox.errors",
+        "FumehoodError": "_base.errors",
+        "Policy": "sandbox.policy.model",
+        "PolicyError": "sandbox.errors",
+        "Pool": "sandbox.pool",
+        "Result": "sandbox.result",
+        "Sandbox": "sandbox.session",
+        "SandboxError": "sandbox.errors",
+        "run": "sandbox.session",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'fumehood' has no attribute {name!r}")
+        return getattr(__import__(f"fumehood.{_MODULES[name]}", fromlist=[name]), name)
+
+    def __dir__():
+        return __all__

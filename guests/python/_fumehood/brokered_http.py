@@ -1,0 +1,81 @@
+"""Makes `http.client`, and so `urllib.request`, send each request through the broker."""
+
+import errno
+import http.client
+import io
+
+from _fumehood import wire
+
+
+class _BrokeredSocket:
+    """Collects a request's bytes, and asks the broker when the response is wanted."""
+
+    def __init__(self, connection: http.client.HTTPConnection) -> None:
+        scheme = "https" if connection.default_port == http.client.HTTPS_PORT else "http"
+        host = f"[{connection.host}]" if ":" in connection.host else connection.host
+        self._origin = f"{scheme}://{host}:{connection.port}"
+        self._timeout = connection.timeout
+        self._sent = io.BytesIO()
+
+    def sendall(self, data: bytes) -> None:
+        self._sent.write(data)
+
+    def settimeout(self, seconds: float | None) -> None:
+        self._timeout = seconds
+
+    def close(self) -> None:
+        pass
+
+    def makefile(self, mode: str = "rb") -> io.BytesIO:
+        request, self._sent = self._sent, io.BytesIO()
+        request.seek(0)
+        method, target, _ = request.readline().decode("latin-1").split(" ")
+        headers = http.client.parse_headers(request)
+        chunked = headers.get("Transfer-Encoding", "").lower() == "chunked"
+        body = _unchunk(request) if chunked else request.read()
+        question = {"method": method, "url": self._origin + target, "headers": headers.items()}
+        if len(body) + len(wire.encode(question)) > wire.limits["request_size"]:
+            answer = wire.ask(op="http", oversized=True)
+        else:
+            timeout = self._timeout if isinstance(self._timeout, int | float) else None
+            answer = wire.ask(op="http", body=body, timeout=timeout, **question)
+        if "error" in answer:
+            if answer["denied"]:
+                raise PermissionError(errno.EACCES, answer["error"])
+            raise (TimeoutError if answer.get("timeout") else ConnectionError)(answer["error"])
+        lines = [f"HTTP/1.1 {answer['status']} {answer['reason']}"]
+        lines += [f"{name}: {value}" for name, value in answer["headers"]]
+        return io.BytesIO("\r\n".join([*lines, "", ""]).encode("latin-1") + answer["body"])
+
+
+def _unchunk(stream: io.BytesIO) -> bytes:
+    chunks = []
+    while size := int(stream.readline().partition(b";")[0], 16):
+        chunks.append(stream.read(size))
+        stream.readline()
+    return b"".join(chunks)
+
+
+def _connect(connection: http.client.HTTPConnection) -> None:
+    connection.sock = _BrokeredSocket(connection)
+
+
+class HTTPSConnection(http.client.HTTPConnection):
+    """The supervisor speaks TLS and checks the certificate, so `context` has no effect."""
+
+    __module__ = "http.client"
+    default_port = http.client.HTTPS_PORT
+
+    def __init__(self, *arguments: object, context: object = None, **options: object) -> None:
+        super().__init__(*arguments, **options)
+
+
+class _Context:
+    check_hostname = True
+
+
+def install() -> None:
+    """Must run before `urllib.request` is imported, which looks for HTTPS only once."""
+    http.client.HTTPConnection.connect = _connect
+    http.client.HTTPSConnection = HTTPSConnection
+    http.client._create_https_context = lambda version: _Context()

@@ -1,0 +1,62 @@
+"""The flags that make a policy, for every command that runs guests."""
+
+from __future__ import annotations
+
+from fumehood.sandbox.errors import PolicyError
+from fumehood.sandbox.policy.model import Policy
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import ArgumentParser
+    from typing import Any
+
+# By flag: what it takes, and its help.
+_SINGLE = {
+    "--policy": ("FILE", "a TOML policy; the flags below change its limits and add to its lists"),
+    "--timeout": ("SECONDS", "wall time, such as 5 or 500ms (default 30s)"),
+    "--memory": ("SIZE", "memory, such as 512M (default 256M)"),
+    "--max-output": ("SIZE", "standard output and error together (default 16M)"),
+    "--disk": ("SIZE", "bytes in files (default 64M)"),
+    "--event-log": ("FILE", "append a hash-chained record of each run and decision"),
+}
+_REPEATED = {
+    "--mount": ("HOST:GUEST[:rw]", "show a host folder to the guest, read-only unless :rw"),
+    "--allow-host": ("HOST[:PORT]", "allow HTTP and HTTPS to a host"),
+    "--env": ("K=V", "set an environment variable in the guest"),
+}
+_KEYS = {"timeout": "timeout", "memory": "memory", "max_output": "output", "disk": "disk"}
+
+
+def add_policy_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("policy")
+    for flag, (metavar, text) in _SINGLE.items():
+        group.add_argument(flag, metavar=metavar, help=text)
+    for flag, (metavar, text) in _REPEATED.items():
+        group.add_argument(flag, metavar=metavar, help=f"{text} (repeatable)", action="append")
+    group.add_argument(
+        "--unsafe-allow-missing-walls",
+        action="store_true",
+        help="run even where the kernel has no seccomp or Landlock",
+    )
+
+
+def policy_from(flags: dict[str, Any]) -> Policy:
+    """`flags` is `vars()` of the parsed arguments. Those not given may be left out."""
+    policy = Policy.load(flags["policy"]) if flags.get("policy") is not None else Policy()
+    changes: dict[str, Any] = {key: flags.get(flag) for flag, key in _KEYS.items()}
+    changes["event_log"] = flags.get("event_log")
+    changes["unsafe_allow_missing_walls"] = flags.get("unsafe_allow_missing_walls") or None
+    if mounts := flags.get("mount"):
+        changes["mounts"] = [*policy.mounts, *mounts]
+    if hosts := flags.get("allow_host"):
+        changes["allow_hosts"] = [*policy.allow_hosts, *hosts]
+    if pairs := flags.get("env"):
+        changes["env"] = policy.env | dict(map(_split_variable, pairs))
+    return policy.replace(**changes)
+
+
+def _split_variable(pair: str) -> tuple[str, str]:
+    name, equals, value = pair.partition("=")
+    if not equals:
+        raise PolicyError(f'--env takes NAME=VALUE. To pass yours on: --env {name}="${name}"')
+    return name, value

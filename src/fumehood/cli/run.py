@@ -1,0 +1,80 @@
+"""`fumehood run`"""
+
+from __future__ import annotations
+
+import sys
+
+from fumehood.sandbox.process.launcher import launcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from fumehood.sandbox.request import Program
+
+_JAVASCRIPT_ENDINGS = (".js", ".mjs", ".cjs")
+
+
+def main(argv: list[str]) -> int:
+    # The fork parent boots while this process imports the rest.
+    launcher.start()
+    from fumehood.cli._guest_output import conclude, relay
+    from fumehood.cli._policy_flags import policy_from
+    from fumehood.sandbox.session import Sandbox
+
+    flags = _parse(argv)
+    policy = policy_from(flags)
+    program = _program(flags)
+    box = Sandbox(policy, language=_language(flags))
+    stdin = None if flags["file"] == "-" else sys.stdin
+    result = box._run_once(program, stdin, on_output=None if flags["json"] else relay)
+    return conclude(result, as_json=flags["json"])
+
+
+def _parse(argv: list[str]) -> dict[str, Any]:
+    from fumehood.cli._parser import Parser
+    from fumehood.cli._policy_flags import add_policy_flags
+
+    parser = Parser(
+        "run",
+        "Run a program in WebAssembly, behind the kernel's wall. It gets no host files, "
+        "environment or network unless the policy grants them.\n\n"
+        "The exit status is the guest's own; 124 at the deadline; 137 at another limit; "
+        "125 for fumehood's own errors.",
+        examples=[
+            "fumehood run -c 'print(6 * 7)'",
+            "fumehood run report.py --mount ./data:/data --timeout 5 -- --year 2026",
+        ],
+    )
+    parser.add_argument("file", nargs="?", metavar="FILE", help="the program, or - for stdin")
+    parser.add_argument("-c", dest="code", metavar="CODE", help="the program itself")
+    parser.add_argument(
+        "--lang",
+        type=str.lower,
+        choices=("python", "javascript"),
+        help="by default JavaScript for a .js file, and else Python",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_policy_flags(parser)
+    split = argv.index("--") if "--" in argv else len(argv)
+    flags = vars(parser.parse_args(argv[:split])) | {"arguments": argv[split + 1 :]}
+    if (flags["file"] is None) == (flags["code"] is None):
+        parser.error("give one program: FILE, -c CODE, or - for standard input")
+    return flags
+
+
+def _language(flags: dict[str, Any]) -> str:
+    by_name = (flags["file"] or "").lower().endswith(_JAVASCRIPT_ENDINGS)
+    return flags["lang"] or ("javascript" if by_name else "python")
+
+
+def _program(flags: dict[str, Any]) -> Program:
+    from fumehood.sandbox.request import Program
+
+    path, code, filename = flags["file"], flags["code"], None
+    if path is not None:
+        from fumehood.cli._source import read_source
+
+        code, filename = read_source(path)
+    argv = ["-c" if path is None else "-" if path == "-" else filename, *flags["arguments"]]
+    return Program(code, filename=filename, argv=argv, want_value=flags["json"])

@@ -1,0 +1,158 @@
+"""Makes HTTP requests for a guest.
+
+A redirect goes back to the guest, whose client asks for the next hop like any other request. So
+every hop meets the same checks and the same budget.
+"""
+
+import re
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from fumehood.sandbox.broker import destination, transport
+from fumehood.sandbox.broker.errand import Answer
+from fumehood.sandbox.broker.secrets import Vault
+from fumehood.sandbox.broker.ticket import Denied, Failed, Ticket, over
+from fumehood.sandbox.broker.transport import Headers, Request, Response
+from fumehood.sandbox.policy.hosts import DEFAULT_PORTS, METHODS, Address, HostRule
+from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.policy.secrets import BROKERS_HEADERS, HEADER_NAME
+
+_HEADER_VALUE = re.compile(r"[\t -~\x80-\xff]*")
+_MOST_HEADERS = 200
+_LARGEST_RESPONSE_HEADERS = 1 << 16
+# Some servers take the method or the path from these, which would get round a rule.
+_OVERRIDES = re.compile(r"x-(http-)?method(-override)?|x-(original|rewrite)-url")
+
+Origin = tuple[str, int]
+
+
+class Gateway:
+    def __init__(self, policy: Policy, vault: Vault) -> None:
+        self._policy, self._vault = policy, vault
+        # Where a chain of redirects that has changed host leads next.
+        self._redirected: set[Origin] = set()
+
+    def request(self, question: dict[str, Any], ticket: Ticket) -> Answer:
+        request = self._read(question)
+        url, rules = request.url, self._policy.allow_hosts
+        ticket.facts["method"] = request.method
+        rule = destination.allowing_rule(rules, request.method, url)
+        _refuse_overrides(rule, request.headers)
+        ticket.facts["matched"] = str(rule)
+        try:
+            addresses = destination.checked_addresses(rules, url.host, url.port)
+        except Failed:
+            ticket.allow()  # The name did go to the resolver.
+            raise
+        ticket.facts["addresses"] = [str(address) for address in addresses]
+        crossed = (url.host, url.port) in self._redirected
+        self._redirected.discard((url.host, url.port))
+        headers = self._with_secrets(request, addresses, crossed, ticket)
+        ticket.allow()
+        limit = self._policy.response_size
+        framed = request._replace(headers=_framing(request) + headers)
+        response = transport.exchange(framed, addresses, limit, ticket.errand)
+        size = sum(len(name) + len(value) for name, value in response.headers)
+        if len(response.body) > limit or size > _LARGEST_RESPONSE_HEADERS:
+            raise over(self._policy, "response_size")
+        self._note_redirect(request, response, crossed)
+        return self._answer(request, response)
+
+    def _read(self, question: dict[str, Any]) -> Request:
+        url = destination.parse_url(question.get("url"))
+        method, body = question.get("method"), question.get("body") or b""
+        if method not in METHODS:
+            raise Denied("allow_hosts", f"allow_hosts takes only the methods {', '.join(METHODS)}")
+        headers = _read_headers(question.get("headers", []))
+        if not isinstance(body, bytes):
+            raise Denied("allow_hosts", "allow_hosts takes only a body of bytes")
+        size = len(body) + len(url.target) + sum(len(name + value) for name, value in headers)
+        if size > self._policy.request_size:
+            raise over(self._policy, "request_size")
+        timeout = question.get("timeout")
+        if not isinstance(timeout, int | float) or not 0 < timeout < self._policy.timeout:
+            timeout = None
+        return Request(method, url, headers, body, timeout)
+
+    def _with_secrets(
+        self, request: Request, addresses: list[Address], crossed: bool, ticket: Ticket
+    ) -> Headers:
+        url = request.url
+        private = url.scheme == "https" or all(address.is_loopback for address in addresses)
+        headers = list(request.headers)
+        sent, withheld = set(), set()
+        for secret in self._policy.secrets:
+            named = any(host.covers(url.host, url.port) for host in secret.hosts)
+            for index, (name, value) in enumerate(headers):
+                if secret.placeholder not in value:
+                    continue
+                if named and private and not crossed and name.lower() == secret.header.lower():
+                    real = self._vault.values[secret.name]
+                    headers[index] = (name, value.replace(secret.placeholder, real, 1))
+                    sent.add(secret.name)
+                else:
+                    withheld.add(secret.name)
+        ticket.facts.update(secrets_sent=sorted(sent), secrets_withheld=sorted(withheld))
+        if sent:  # An echo that is compressed or sliced could not be scrubbed.
+            headers = [h for h in headers if h[0].lower() not in ("accept-encoding", "range")]
+            headers.append(("Accept-Encoding", "identity"))
+        return headers
+
+    def _note_redirect(self, request: Request, response: Response, crossed: bool) -> None:
+        url = request.url
+        for name, value in response.headers:
+            if 300 <= response.status < 400 and name.lower() in ("location", "uri"):
+                try:
+                    target = urlsplit(urljoin(f"{url.scheme}://{url.authority}/", value.strip()))
+                    port = target.port or DEFAULT_PORTS.get(target.scheme, 0)
+                    host = destination.parse_url(f"http://{target.netloc.rpartition('@')[2]}").host
+                except (ValueError, Denied):
+                    continue
+                if crossed or (host, port) != (url.host, url.port):
+                    self._redirected.add((host, port))
+
+    def _answer(self, request: Request, response: Response) -> Answer:
+        scrub = self._vault.scrub_data
+        body = self._vault.scrub(response.body)
+        headers = [h for h in response.headers if h[0].lower() != "transfer-encoding"]
+        if request.method != "HEAD":  # The body is whole now, and scrubbing may change its size.
+            headers = [h for h in headers if h[0].lower() != "content-length"]
+            headers.append(("Content-Length", str(len(body))))
+        reason = scrub(response.reason)
+        return {
+            "status": response.status,
+            "reason": reason,
+            "headers": scrub(headers),
+            "body": body,
+        }
+
+
+def _read_headers(given: object) -> Headers:
+    if not isinstance(given, list) or len(given) > _MOST_HEADERS:
+        raise Denied("allow_hosts", f"allow_hosts takes at most {_MOST_HEADERS} headers")
+    headers = []
+    for pair in given:
+        match pair:
+            case [str(name), str(value)] if HEADER_NAME.fullmatch(name) and (
+                _HEADER_VALUE.fullmatch(value)
+            ):
+                if name.lower().replace("_", "-") not in BROKERS_HEADERS:
+                    headers.append((name, value))
+            case _:
+                raise Denied("allow_hosts", "allow_hosts takes only well-formed headers")
+    return headers
+
+
+def _refuse_overrides(rule: HostRule, headers: Headers) -> None:
+    if rule.methods is None and rule.paths is None:
+        return
+    for name, _ in headers:
+        if _OVERRIDES.fullmatch(name.lower().replace("_", "-")):
+            raise Denied("allow_hosts", f"in allow_hosts, the rule for {rule} refuses {name}")
+
+
+def _framing(request: Request) -> Headers:
+    headers = [("Host", request.url.authority), ("Connection", "close")]
+    if request.body or request.method in ("POST", "PUT", "PATCH"):
+        headers.append(("Content-Length", str(len(request.body))))
+    return headers

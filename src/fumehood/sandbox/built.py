@@ -1,0 +1,11 @@
+"""Where the package's build puts what it makes."""
+
+import os
+
+FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_built")
+# The folder that holds the `fumehood` package.
+IMPORT_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(FOLDER)))
+
+
+def path(name: str) -> str:
+    return os.path.join(FOLDER, name)

@@ -1,0 +1,56 @@
+"""The format of one line. Its hash covers its exact bytes, so nothing is left to interpretation."""
+
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+SCHEMA = 1
+LONGEST = 1 << 20
+# How every line starts, and so how one that was cut short starts too.
+START = b'{"schema":'
+
+_HASH_KEY = b',"hash":"'
+_ENDING_SIZE = len(_HASH_KEY) + 64 + len(b'"}')
+
+
+class Link(NamedTuple):
+    seq: int
+    hash: str
+
+
+ORIGIN = Link(0, "0" * 64)
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def write(previous: Link, event: dict[str, Any]) -> tuple[bytes, Link]:
+    seq = previous.seq + 1
+    fields = {"schema": SCHEMA, "seq": seq, **event, "prev": previous.hash}
+    body = json.dumps(fields, separators=(",", ":")).encode()
+    own = digest(body)
+    return body[:-1] + _HASH_KEY + own.encode() + b'"}\n', Link(seq, own)
+
+
+def read(line: bytes) -> dict[str, Any] | None:
+    """The event on a line, or None unless the line is whole and matches its hash."""
+    body = line[:-_ENDING_SIZE] + b"}"
+    if line[-_ENDING_SIZE:] != _HASH_KEY + digest(body).encode() + b'"}':
+        return None
+    try:
+        event = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return event if isinstance(event, dict) and type(event.get("seq")) is int else None
+
+
+def is_fragment(line: bytes) -> bool:
+    """Whether `line` could be what a write left when it was cut short."""
+    if not line or not (line.startswith(START) or START.startswith(line)):
+        return False
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return True
+    return False

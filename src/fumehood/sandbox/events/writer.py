@@ -1,0 +1,76 @@
+"""Appends to an event log, which other threads and processes may be appending to as well."""
+
+import fcntl
+import os
+import stat
+from typing import Any
+
+from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.events import line
+
+
+def append(path: str, event: dict[str, Any]) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600)
+        try:
+            # The kernel lets go of the lock if we are killed.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            _append_locked(descriptor, path, event)
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A fork of ours may share the descriptor.
+            os.close(descriptor)
+    except OSError as error:
+        raise SandboxError(f"cannot write the event log {path}: {error.strerror}") from None
+
+
+def _append_locked(descriptor: int, path: str, event: dict[str, Any]) -> None:
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        raise SandboxError(f"the event log {path} is not a regular file")
+    size = status.st_size
+    previous, fragments, ended = _tail(descriptor, size, path)
+    data = b"" if ended else b"\n"
+    if fragments:
+        # Nothing is ever removed from a log. The chain takes in what a killed writer left.
+        note = {"time": event["time"], "event": "recovered", "fragments": fragments}
+        text, previous = line.write(previous, note)
+        data += text
+    text = line.write(previous, event)[0]
+    if len(text) > line.LONGEST:
+        raise SandboxError(f"an event is larger than the log's limit of {line.LONGEST} bytes")
+    left = memoryview(data + text)
+    try:
+        while left:
+            left = left[os.write(descriptor, left) :]
+    except OSError:
+        os.ftruncate(descriptor, size)
+        raise
+
+
+def _tail(descriptor: int, size: int, path: str) -> tuple[line.Link, list[str], bool]:
+    """The last whole event, the hashes of any fragments after it, and whether a newline ends it."""
+    for window in (1 << 12, 1 << 16, 4 * line.LONGEST):
+        start = max(0, size - window)
+        data = os.pread(descriptor, window, start)
+        ended = not data or data.endswith(b"\n")
+        fragments: list[str] = []
+        # The first line of a window may have begun before it.
+        for text in reversed(data.removeprefix(b"\xef\xbb\xbf").splitlines()[1 if start else 0 :]):
+            if event := line.read(text):
+                if event.get("schema") != line.SCHEMA:
+                    raise SandboxError(f"a newer fumehood wrote {path}. Start another event log.")
+                return line.Link(event["seq"], event["hash"]), fragments, ended
+            if line.is_fragment(text):
+                fragments.insert(0, line.digest(text))
+            elif text.strip():
+                raise _foreign(path)
+        if not start:
+            return line.ORIGIN, fragments, ended
+    raise _foreign(path)
+
+
+def _foreign(path: str) -> SandboxError:
+    return SandboxError(
+        f"{path} does not end like an event log, so nothing was added to it. "
+        "Check it with `fumehood log verify`, or name another file."
+    )

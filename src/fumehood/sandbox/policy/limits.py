@@ -1,0 +1,47 @@
+"""The numeric limits: each one's default and range."""
+
+from __future__ import annotations
+
+from fumehood._base.units import format_size, parse_duration, parse_size
+from fumehood.sandbox.policy.reading import Place
+
+_K, _M, _G = 1 << 10, 1 << 20, 1 << 30
+
+# By name: the kind, the default, the least and the most.
+LIMITS: dict[str, tuple[str, float, float, float]] = {
+    "timeout": ("time", 30, 0.001, 7 * 86400),
+    "memory": ("size", 256 * _M, 32 * _M, 1024 * _G),
+    "output": ("size", 16 * _M, 1, 4 * _G),
+    "value_size": ("size", _M, 1, _G),
+    "disk": ("size", 64 * _M, 4 * _K, 1024 * _G),
+    "files": ("count", 4096, 1, 10**8),
+    "tool_calls": ("count", 100, 0, 10**9),
+    "tool_size": ("size", _M, 2, _G),
+    "requests": ("count", 100, 0, 10**9),
+    "request_size": ("size", _M, _K, _G),
+    "response_size": ("size", 8 * _M, 1, _G),
+}
+
+
+def read_limit(name: str, value: object, place: Place) -> float:
+    kind, default, least, most = LIMITS[name]
+    if value is None:
+        return default
+    if kind == "count":
+        amount: float = place.count(value)
+    else:
+        amount = place.parse(parse_size if kind == "size" else parse_duration, value)
+    if not least <= amount <= most:
+        bare = kind == "size" and str(value).isdigit() and amount < least
+        advice = f" A bare number is bytes; did you mean '{value}M'?" if bare else ""
+        raise place.error(
+            f"{value!r} is not between {describe(name, least)} and {describe(name, most)}.{advice}"
+        )
+    return amount
+
+
+def describe(name: str, amount: float) -> str:
+    kind = LIMITS[name][0]
+    if kind == "size":
+        return format_size(amount)
+    return f"{amount:g} s" if kind == "time" else str(amount)

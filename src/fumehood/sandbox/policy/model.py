@@ -1,0 +1,174 @@
+"""The policy."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from fumehood._base.cache import cache_path
+from fumehood.sandbox import built
+from fumehood.sandbox.policy.limits import LIMITS, read_limit
+from fumehood.sandbox.policy.mounts import Mount, guard, read_mounts, within
+from fumehood.sandbox.policy.reading import Place, Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Unpack
+
+    from fumehood.sandbox.policy.hosts import HostRule
+    from fumehood.sandbox.policy.secrets import SecretRule
+    from fumehood.sandbox.policy.settings import Settings
+    from fumehood.sandbox.policy.tools import ToolRule
+
+KEYS = (
+    *LIMITS,
+    *("mounts", "allow_hosts", "env", "secrets", "tools", "event_log"),
+    "unsafe_allow_missing_walls",
+)
+# Room for the JSON around a payload.
+_ENVELOPE = 1 << 16
+
+
+class Policy(Record):
+    """What a guest may do. Anything that it does not grant is denied, and every limit is finite.
+
+    It takes the keys of a policy file as keyword arguments, and cannot be changed afterwards.
+    Raises `PolicyError` for an unknown key, or a rule that cannot take effect.
+    """
+
+    timeout: float
+    memory: int
+    output: int
+    value_size: int
+    disk: int
+    files: int
+    tool_calls: int
+    tool_size: int
+    requests: int
+    request_size: int
+    response_size: int
+    mounts: tuple[Mount, ...]
+    allow_hosts: tuple[HostRule, ...]
+    secrets: tuple[SecretRule, ...]
+    tools: tuple[ToolRule, ...] | None
+    event_log: str | None
+    unsafe_allow_missing_walls: bool
+    _env: dict[str, str]
+    _file: str | None
+
+    def __init__(self, **settings: Unpack[Settings]) -> None:
+        self._fill(settings, Place(), None)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Policy:
+        """Read a TOML file. Its relative paths start from the folder that holds it."""
+        from fumehood.sandbox.policy.file import read_policy_file
+
+        policy = cls.__new__(cls)
+        read_policy_file(os.fspath(path), policy._fill)
+        return policy
+
+    def replace(self, **settings: Unpack[Settings]) -> Policy:
+        """A copy with these keys set anew, and checked again as a whole."""
+        policy = Policy.__new__(Policy)
+        changes = Place().table(settings, KEYS)
+        policy._fill({key: getattr(self, key) for key in KEYS} | changes, Place(), self._file)
+        return policy
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(self._env)
+
+    @property
+    def _largest_question(self) -> int:
+        """The most bytes that a sound worker sends in one message."""
+        return _ENVELOPE + max(self.value_size, self.tool_size, self.request_size * 4 // 3)
+
+    @property
+    def _largest_answer(self) -> int:
+        response = self.response_size * 4 // 3 if self.allow_hosts else 0
+        return max(self._largest_question, _ENVELOPE + response)
+
+    def _summary(self) -> dict[str, Any]:
+        """The policy as JSON data, without the value of any secret or environment variable."""
+        summary: dict[str, Any] = _plain(self)
+        return summary | {"env": sorted(self._env)}
+
+    def _fill(self, settings: object, top: Place, file: str | None) -> None:
+        given = top.table(settings, KEYS)
+        fields = vars(self)
+        fields.update({key: read_limit(key, given.get(key), top / key) for key in LIMITS})
+        fields.update(allow_hosts=(), secrets=(), tools=None, event_log=None, _file=file)
+        fields["mounts"] = read_mounts(given.get("mounts", ()), top / "mounts")
+        fields["_env"] = _read_env(given.get("env", {}), top / "env")
+        unsafe = "unsafe_allow_missing_walls"
+        fields[unsafe] = (top / unsafe).flag(given.get(unsafe, False))
+        if "event_log" in given:
+            fields["event_log"] = (top / "event_log").path(given["event_log"])
+        # Most runs use none of the rest, and these modules are slow to import.
+        if given.get("allow_hosts", ()) != ():
+            from fumehood.sandbox.policy.hosts import read_hosts
+
+            fields["allow_hosts"] = read_hosts(given["allow_hosts"], top / "allow_hosts")
+        if given.get("secrets", ()) != ():
+            from fumehood.sandbox.policy.secrets import read_secrets
+
+            fields["secrets"] = read_secrets(given["secrets"], top / "secrets", self.allow_hosts)
+        if "tools" in given:
+            from fumehood.sandbox.policy.tools import read_tools
+
+            fields["tools"] = read_tools(given["tools"], top / "tools")
+        self._check_budgets(top)
+        self._check_secrets(top)
+        if any(mount.writable for mount in self.mounts):
+            for path, what in self._protected():
+                guard(self.mounts, path, what, top / "mounts")
+
+    def _check_budgets(self, top: Place) -> None:
+        for rules, budget in (("allow_hosts", "requests"), ("tools", "tool_calls")):
+            if getattr(self, rules) and not getattr(self, budget):
+                raise (top / budget).error(f"with 0, {rules} cannot take effect. Raise it.")
+
+    def _check_secrets(self, top: Place) -> None:
+        for secret in self.secrets:
+            place = top / "secrets" / secret.name
+            if secret.name in self._env:
+                raise place.error("env sets the same name. Remove it there.")
+            for mount in self.mounts:
+                if secret.from_file and within(secret.from_file, mount.host):
+                    raise place.error(
+                        f"the guest could read {secret.from_file} through the mount at "
+                        f"{mount.guest}. Move the file."
+                    )
+
+    def _protected(self) -> list[tuple[str, str]]:
+        """What the host trusts, and so what no guest may write."""
+        package = os.path.join(built.IMPORT_ROOT, "fumehood")
+        libraries = [path for path in sys.path if path.endswith("-packages")]
+        installation = (package, sys.executable, os.path.dirname(os.__file__), *libraries)
+        files = (rule.function.rpartition(":")[0] for rule in self.tools or () if rule.function)
+        found = [
+            (cache_path(), "the compile cache"),
+            *((path, "fumehood's installation") for path in installation),
+            *((path, "a tool's code") for path in files if path.endswith(".py")),
+            (self._file, "the policy file"),
+            (self.event_log, "the event log"),
+        ]
+        return [(path, what) for path, what in found if path]
+
+
+def _read_env(value: object, place: Place) -> dict[str, str]:
+    env = {}
+    for name, each in place.names(value).items():
+        if not name or "=" in name or not name.isprintable():
+            raise (place / name).error("not a name that an environment variable can have")
+        if isinstance(each, int | float):
+            each = str(each).lower()
+        env[name] = "" if each == "" else (place / name).text(each)
+    return env
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, Record):
+        return {name: _plain(each) for name, each in vars(value).items() if name[0] != "_"}
+    return [_plain(each) for each in value] if isinstance(value, tuple) else value

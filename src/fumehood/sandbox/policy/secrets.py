@@ -1,0 +1,85 @@
+"""Which secret may go in which header, to which hosts."""
+
+from __future__ import annotations
+
+import re
+
+from fumehood.sandbox.policy.hosts import DEFAULT_PORTS, HostRule, address, read_destination
+from fumehood.sandbox.policy.reading import Place, Record
+
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+# The broker sets or drops these, whatever the guest says.
+BROKERS_HEADERS = frozenset(
+    ("host", "connection", "content-length", "transfer-encoding", "te", "trailer", "upgrade")
+) | {"expect", "keep-alive", "proxy-connection", "proxy-authorization"}
+
+_SOURCES = ("from_env", "from_file", "value")
+
+
+class SecretRule(Record):
+    name: str
+    hosts: tuple[HostRule, ...]
+    header: str
+    from_env: str | None
+    from_file: str | None
+    _value: str | None
+
+    @property
+    def placeholder(self) -> str:
+        """What the guest holds, in the environment variable of the secret's name."""
+        return f"fumehood-secret-{self.name}-placeholder"
+
+
+def read_secrets(
+    value: object, place: Place, allowed: tuple[HostRule, ...]
+) -> tuple[SecretRule, ...]:
+    if isinstance(value, tuple) and all(isinstance(each, SecretRule) for each in value):
+        rules = value
+    else:
+        rules = tuple(_read(name, each, place / name) for name, each in place.names(value).items())
+    for rule in rules:
+        for index, destination in enumerate(rule.hosts):
+            _check_reachable(destination, allowed, place / rule.name / "hosts" / index)
+    return rules
+
+
+def _read(name: str, value: object, place: Place) -> SecretRule:
+    if not (name.isascii() and name.isidentifier()):
+        raise place.error("a secret is named like an environment variable, such as API_KEY")
+    table = place.table(value, ("hosts", "header", *_SOURCES))
+    if sum(source in table for source in _SOURCES) > 1:
+        raise place.error(f"give only one of {', '.join(_SOURCES)}")
+    if "value" in table and place.base:
+        raise (place / "value").error("keep the secret out of this file: use from_env or from_file")
+    hosts = (place / "hosts").items(place.need(table, "hosts", '["api.example.com"]'))
+    if not hosts:
+        raise (place / "hosts").error("with no host, the secret could never be sent. Name one.")
+    header = (place / "header").text(table.get("header", "Authorization"))
+    if not HEADER_NAME.fullmatch(header) or header.lower() in BROKERS_HEADERS:
+        raise (place / "header").error(f"{header!r} is not a header that a guest can send")
+    by_default = None if "from_file" in table or "value" in table else name
+    return SecretRule(
+        name=name,
+        hosts=tuple(read_destination(host, where) for where, host in hosts),
+        header=header,
+        from_env=(place / "from_env").text(table["from_env"])
+        if "from_env" in table
+        else by_default,
+        from_file=(place / "from_file").path(table["from_file"]) if "from_file" in table else None,
+        _value=(place / "value").text(table["value"]) if "value" in table else None,
+    )
+
+
+def _check_reachable(destination: HostRule, allowed: tuple[HostRule, ...], place: Place) -> None:
+    ports = {
+        port
+        for rule in allowed
+        if rule.names(destination.host) or destination.names(rule.host)
+        for port in set(rule.ports) & set(destination.ports)
+    }
+    if not ports:
+        raise place.error(f"{destination} is not allowed. Add it to allow_hosts, with that port.")
+    found = address(destination.host)
+    local = found.is_loopback if found else destination.host == "localhost"
+    if ports == {DEFAULT_PORTS["http"]} and not local:
+        raise place.error("a secret goes only over HTTPS or to loopback. Allow port 443.")

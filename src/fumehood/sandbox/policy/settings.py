@@ -1,0 +1,26 @@
+"""The keyword arguments of `Policy`, for type checkers. docs/policy.md describes each."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+
+class Settings(TypedDict, total=False):
+    timeout: float | str | None
+    memory: int | str | None
+    output: int | str | None
+    value_size: int | str | None
+    disk: int | str | None
+    files: int | None
+    tool_calls: int | None
+    tool_size: int | str | None
+    requests: int | None
+    request_size: int | str | None
+    response_size: int | str | None
+    mounts: Sequence[object] | None
+    allow_hosts: Sequence[object] | None
+    env: Mapping[str, str] | None
+    secrets: Mapping[str, Mapping[str, object]] | None
+    tools: Sequence[str] | Mapping[str, object] | None
+    event_log: str | os.PathLike[str] | None
+    unsafe_allow_missing_walls: bool | None

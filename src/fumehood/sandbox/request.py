@@ -1,0 +1,61 @@
+"""The message that asks a guest to run a program."""
+
+from __future__ import annotations
+
+from fumehood._base.units import format_size
+from fumehood.sandbox import values
+from fumehood.sandbox.errors import SandboxError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from fumehood.sandbox.policy.model import Policy
+
+LARGEST = 16 << 20
+
+
+class Program:
+    def __init__(
+        self,
+        code: str,
+        inputs: Mapping[str, object] | None = None,
+        *,
+        filename: str | None = None,
+        argv: list[str] | None = None,
+        want_value: bool = True,
+        last: bool = False,
+    ) -> None:
+        """`last` says that the sandbox ends with this program, as an interpreter would."""
+        if not isinstance(code, str):
+            raise SandboxError(f"code must be text, not {type(code).__name__}")
+        if len(code) > LARGEST:
+            raise _too_large()
+        for name in inputs or ():
+            if not isinstance(name, str) or not name.isidentifier():
+                raise SandboxError(f"the input {name!r} needs a name that a variable can have")
+        self.code, self.inputs, self.filename = code, dict(inputs or {}), filename
+        self.argv, self.want_value, self.last = argv or ["-c"], want_value, last
+
+    def encode(self, policy: Policy, placeholders: dict[str, str], number: int) -> bytes:
+        """`number` counts the session's runs, so that a traceback can tell them apart."""
+        request = {
+            **vars(self),
+            "filename": self.filename or ("<string>" if number == 1 else f"<string-{number}>"),
+            "env": policy.env | placeholders,
+            "limits": {n: getattr(policy, n) for n in ("value_size", "tool_size", "request_size")},
+        }
+        try:
+            message = values.encode(request)
+        except (TypeError, ValueError) as error:
+            raise SandboxError(f"an input cannot be sent: {error}") from None
+        if len(message) > LARGEST:
+            raise _too_large()
+        return message
+
+
+def _too_large() -> SandboxError:
+    return SandboxError(
+        f"the code and inputs are over the limit of {format_size(LARGEST)}, as JSON. "
+        "Pass large data as a file."
+    )

@@ -1,0 +1,76 @@
+"""Data that crosses the wall: JSON, with bytes as `{"$bytes": BASE64}`. Nothing is unpickled."""
+
+from __future__ import annotations
+
+import binascii
+import json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+DEEPEST = 128
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+def encode(value: object) -> bytes:
+    """Raises `TypeError` or `ValueError` for what is not data."""
+    try:
+        return _ENCODER.encode(value).encode()
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def decode(data: bytes) -> Any:
+    """Raises `ValueError` for anything but JSON of a bounded depth."""
+    # The parser recurses in C, so with a raised recursion limit depth alone could crash us.
+    if data.count(b"[") + data.count(b"{") > DEEPEST and _too_deep(data):
+        raise ValueError("it is nested too deeply")
+    return _DECODER.decode(data.decode())
+
+
+def to_json(value: object) -> Any:
+    """`value` in a form that strict JSON can hold."""
+    if isinstance(value, list):
+        return [to_json(each) for each in value]
+    if isinstance(value, dict):
+        return {key: to_json(each) for key, each in value.items()}
+    if isinstance(value, float) and value - value != 0:  # Infinite, or NaN.
+        return repr(value)
+    return _tag(value) if isinstance(value, bytes) else value
+
+
+def from_json(value: object) -> Any:
+    """Undo `to_json`, as far as that can be done: NaN and the infinities stay text."""
+    return decode(encode(value))
+
+
+def _too_deep(data: bytes) -> bool:
+    outside_strings = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2]
+    depth = 0
+    for bracket in b"".join(outside_strings).translate(None, _NOT_BRACKETS):
+        depth += 1 if bracket in b"[{" else -1
+        if depth > DEEPEST:
+            return True
+    return False
+
+
+def _tag(value: object) -> object:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return {"$bytes": binascii.b2a_base64(value, newline=False).decode()}
+    if isinstance(value, set | frozenset):
+        return list(value)
+    raise TypeError(f"a {type(value).__name__} is not JSON data or bytes")
+
+
+def _untag(table: dict[str, Any]) -> object:
+    if len(table) == 1 and isinstance(text := table.get("$bytes"), str):
+        try:
+            return binascii.a2b_base64(text, strict_mode=True)
+        except ValueError:
+            pass
+    return table
+
+
+_ENCODER = json.JSONEncoder(default=_tag, separators=(",", ":"))
+_DECODER = json.JSONDecoder(object_hook=_untag)

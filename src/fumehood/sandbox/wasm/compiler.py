@@ -1,0 +1,16 @@
+"""Compiles a guest for this processor, in a process of its own: LIBRARY SOURCE TARGET."""
+
+import sys
+
+from fumehood._base.errors import FumehoodError
+from fumehood._base.files import read_bytes, write_atomic
+from fumehood.sandbox.wasm.binding import Engine, WasmError
+
+
+def main() -> None:
+    library, source, target = sys.argv[1:]
+    try:
+        code = Engine(library).compile(read_bytes(source, limit=1 << 30))
+        write_atomic(target, code, mode=0o600)
+    except (FumehoodError, WasmError) as error:
+        sys.exit(str(error))
