@@ -1,0 +1,1 @@
+"""Finds the engine versions that a repository pins, dates them, and says what moves them."""

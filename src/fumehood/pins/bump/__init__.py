@@ -1,0 +1,1 @@
+"""Whether a bot or a workflow really moves a pin."""

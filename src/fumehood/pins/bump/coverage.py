@@ -1,0 +1,58 @@
+"""What every kind of update configuration answers, and the helpers to read one."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import re2  # type: ignore[import-untyped]
+
+LARGEST_CONFIG = 256 << 10
+_GLOB_PARTS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{": "(?:", "}": ")"}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What one configuration would do for one pin."""
+
+    level: Literal["none", "partial", "automatic"]
+    reason: str
+    config: str
+    bot: str | None = None
+    """How the bot signs its commits and names its branches."""
+
+
+def mappings(value: object) -> list[dict[str, Any]]:
+    """The tables in a list. A configuration of another shape is read as saying nothing."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def strings(value: object) -> list[str]:
+    return [
+        item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)
+    ]
+
+
+def linear_regex(pattern: str) -> Any:
+    """A repository's own pattern, in RE2 as Renovate runs it, so that it cannot stall us."""
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(_encodable(pattern), options)
+    except re2.error:
+        return re2.compile(r"\b\B")
+
+
+def regex_finds(pattern: str, text: str) -> bool:
+    return bool(linear_regex(pattern).search(_encodable(text)))
+
+
+def glob_matches(pattern: str, text: str) -> bool:
+    parts = _GLOB_PARTS | ({",": "|"} if "{" in pattern else {})
+    tokens = re.findall(r"\*\*/?|.", pattern)
+    return regex_finds(
+        f"(?i)^{''.join(parts.get(t) or re2.escape(_encodable(t)) for t in tokens)}$", text
+    )
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,110 @@
+"""A pin's bump policy: what its configuration promises, held against what happened."""
+
+import datetime
+from collections.abc import Iterator
+from typing import Protocol
+
+from fumehood._base.errors import FumehoodError
+from fumehood.pins.bump import dependabot, renovate, workflows
+from fumehood.pins.bump.coverage import LARGEST_CONFIG, Coverage
+from fumehood.pins.history import History, Stretch
+from fumehood.pins.sighting import File, Sighting
+from fumehood.pins.snapshot import Snapshot
+from fumehood.results.pins import Bump
+
+_LEVELS = ("none", "partial", "automatic")
+_ENOUGH_MANUAL_BUMPS = 3
+_LONG_WAIT = datetime.timedelta(days=90)
+_MOST_BRANCHES = 50
+
+
+class Updater(Protocol):
+    def reads(self, path: str) -> bool: ...
+
+    def coverage(
+        self, config: File, pin: Sighting, file: File, branch: str | None
+    ) -> Iterator[Coverage]: ...
+
+
+_UPDATERS: tuple[Updater, ...] = (workflows, dependabot, renovate)
+
+
+def is_configuration(path: str) -> bool:
+    return any(updater.reads(path) for updater in _UPDATERS)
+
+
+class Policies:
+    def __init__(self, snapshot: Snapshot, history: History | None, as_of: datetime.date) -> None:
+        self._snapshot = snapshot
+        self._history = history
+        self._as_of = as_of
+        self._configs: list[File] = []
+        for path in filter(is_configuration, snapshot.paths):
+            text = snapshot.text(path) or ""
+            if len(text) <= LARGEST_CONFIG:
+                self._configs.append(File(path, text))
+            else:
+                snapshot.unread.add(path)
+
+    def of(
+        self, pin: Sighting, file: File, past: list[Stretch], outdated: datetime.date | None
+    ) -> tuple[Bump, str]:
+        """`outdated` is the day on which a higher release first came out."""
+        repository = self._snapshot.repository
+        branch = repository.branch if repository else None
+        answers = [
+            answer
+            for updater in _UPDATERS
+            for config in self._configs
+            if updater.reads(config.path)
+            for answer in updater.coverage(config, pin, file, branch)
+        ]
+        if not answers:
+            return "none", "No Dependabot or Renovate configuration, and no workflow, moves it."
+        best = max(answers, key=lambda answer: _LEVELS.index(answer.level))
+        if best.bot and (idle := self._idleness(best, best.bot, pin, past, outdated)):
+            return "partial", f"{best.reason} {idle}"
+        return best.level, best.reason
+
+    def _idleness(
+        self,
+        coverage: Coverage,
+        bot: str,
+        pin: Sighting,
+        past: list[Stretch],
+        outdated: datetime.date | None,
+    ) -> str | None:
+        """The evidence, if there is any, that a bot which covers the line never acts."""
+        repository = self._snapshot.repository
+        installed = self._history and self._history.first_seen(coverage.config)
+        if not repository or not installed:
+            return None
+        # The oldest value was written when the pin was made, which is no bump.
+        bumps = [s.start for s in past[:-1] if s.start and s.start.date >= installed]
+        signed = repository.signatures([commit.id for commit in bumps]) if bumps else []
+        if any(bot in text.lower() for text in signed) or self._has_proposal(bot, pin):
+            return None
+        if len(bumps) >= _ENOUGH_MANUAL_BUMPS:
+            return f"Yet people made all {len(bumps)} bumps since it was set up."
+        if outdated and past and past[0].start:
+            waiting = self._as_of - max(outdated, installed, past[0].start.date)
+            if waiting > _LONG_WAIT:
+                return f"Yet it never moved it, and a newer release has waited {waiting.days} days."
+        return None
+
+    def _has_proposal(self, bot: str, pin: Sighting) -> bool:
+        """People often copy a bot's branch into a commit of their own, and leave the branch."""
+        repository = self._snapshot.repository
+        assert repository
+        for branch in [name for name in repository.branches() if f"/{bot}/" in name][
+            :_MOST_BRANCHES
+        ]:
+            # Dependabot opens a branch for each dependency of a manifest, and names it so.
+            if pin.ecosystem and pin.name.rpartition("/")[2] not in branch:
+                continue
+            try:
+                if any(c.path == pin.file for c in repository.difference(f"{branch}^", branch)):
+                    return True
+            except FumehoodError:
+                continue
+        return False

@@ -1,0 +1,1 @@
+"""One finder for each way of writing a pin. `registry` lists them."""

@@ -1,0 +1,152 @@
+"""Variables, constants and keys: in Dockerfiles, shell, Make, programs, YAML, TOML and HCL."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from fumehood.pins.names import (
+    VERSION_WORDS,
+    engine_of_name,
+    engine_of_repository,
+    is_only_engine,
+    words,
+)
+from fumehood.pins.paths import PROGRAM_SUFFIXES, suffix
+from fumehood.pins.sighting import File, Sighting
+from fumehood.pins.syntax import (
+    Assignment,
+    assignments,
+    code_lines,
+    is_script,
+    value_of,
+)
+
+# These hold a version, and leave it to their surroundings to say of what.
+_PLAIN_KEYS = VERSION_WORDS | {"default", "value", "latest", "pkgver", "git_tag", "git_ref"}
+_SUBJECT_KEYS = {"name", "pname", "repo", "repository", "url", "git", "remote", "source"}
+# A version here is the project's own, whatever the project is called.
+_OWN_METADATA = ("project", "package", "tool.poetry", "metadata", "info")
+_SECTION = re.compile(r"\[+([^\]]+)\]+$")
+_BLOCK = re.compile(r"""\w+\s+"([^"]+)"\s*\{$""")
+_INLINE_MAP = re.compile(r"""\{.*\b(?:version|tag)["']?\s*[:=]\s*([^\s,}]+)""")
+
+reads = is_script
+
+
+@dataclass
+class _Scope:
+    """A block, a section or a list item: whatever is indented under a line."""
+
+    indent: int
+    label: str = ""
+    subject: tuple[str, bool] | None = None
+    """The engine that its `name` or `url` gives, and whether that is a fork."""
+    other_subject: bool = False
+    plain: list[tuple[int, Assignment]] = field(default_factory=list)
+
+
+def find(file: File) -> Iterator[Sighting]:
+    scopes = [_Scope(-2)]
+    closed: list[_Scope] = []
+    toml = suffix(file.path) in (".toml", ".ini", ".cfg")
+    for number, line in code_lines(file):
+        code = line.lstrip()
+        indent = len(line) - len(code)
+        section = _SECTION.match(code) if toml else None
+        # A list item may be indented no further than its key, and still belongs under it.
+        is_item = code.startswith("- ")
+        depth = -1 if section else 2 * indent + is_item
+        while scopes[-1].indent >= depth:
+            closed.append(scopes.pop())
+        if is_item:
+            scopes.append(_Scope(depth))
+            code = code[2:].lstrip()
+            depth = 2 * (len(line) - len(code))
+        found = assignments(code)
+        for assignment in found:
+            key = assignment.name.lower()
+            if key in _PLAIN_KEYS:
+                scopes[-1].plain.append((number, assignment))
+            elif key in _SUBJECT_KEYS:
+                _note_subject(scopes[-1], key, assignment.rest, file)
+            elif assignment.rest:
+                yield from _named(file, number, assignment)
+        if section:
+            scopes.append(_Scope(depth, section[1].strip("\"'")))
+        elif code[-1:] in ":{([":
+            block = _BLOCK.match(code)
+            scopes.append(_Scope(depth, block[1] if block else found[0].name if found else ""))
+    for scope in (*closed, *scopes):
+        yield from _by_surroundings(file, scope, is_top=scope is scopes[0])
+
+
+def _note_subject(scope: _Scope, key: str, rest: str, file: File) -> None:
+    text = rest.rstrip(",;").strip("\"'")
+    if "/" in text:
+        subject = engine_of_repository(text)
+        scope.other_subject |= subject is None and key != "name" and "github.com" in text
+    else:
+        engine = None if " " in text else engine_of_name(text, file.lowered)
+        subject = (engine, False) if engine else None
+    if subject:
+        scope.subject = subject
+        scope.label = scope.label or text.rpartition("/")[2]
+
+
+def _named(file: File, number: int, assignment: Assignment) -> Iterator[Sighting]:
+    name, rest = assignment.name, assignment.rest
+    engine = engine_of_name(name, file.lowered)
+    if engine and (inline := _INLINE_MAP.match(rest)):
+        name, rest = f"{name}.version", inline[1]
+    if anchor := re.match(r"&(\w+) ", rest):
+        yield from _sighting(file, number, None, anchor[1], rest, assignment.is_key)
+    yield from _sighting(file, number, engine, name, rest, assignment.is_key)
+
+
+def _by_surroundings(file: File, scope: _Scope, *, is_top: bool) -> Iterator[Sighting]:
+    if not scope.plain or scope.label in _OWN_METADATA:
+        return
+    engine, fork = scope.subject or (engine_of_name(scope.label, file.lowered), False)
+    if engine is None and is_top:
+        engine = _engine_of_recipe(file)
+    if scope.other_subject and not scope.subject:
+        engine = None
+    for number, assignment in scope.plain:
+        key, rest = assignment.name, assignment.rest
+        # `variable "x" { default = ... }` and `{name: X, value: ...}` both define x.
+        holds_label = key.lower() in ("default", "value")
+        name = scope.label if holds_label else f"{scope.label}.{key}".lstrip(".")
+        if name:
+            yield from _sighting(file, number, engine, name, rest, assignment.is_key, fork)
+
+
+def _engine_of_recipe(file: File) -> str | None:
+    """A file such as packages/runc/Makefile is about one engine, if it also fetches it."""
+    *folders, name = file.path.split("/")
+    for part in (name.partition(".")[0], *folders[-1:]):
+        engine = engine_of_name(part)
+        if engine and re.search(rf"github\.com/[\w-]+/{engine}(?![\w-])", file.lowered):
+            return engine
+    return None
+
+
+def _sighting(
+    file: File,
+    number: int,
+    engine: str | None,
+    name: str,
+    rest: str,
+    is_key: bool,
+    fork: bool = False,
+) -> Iterator[Sighting]:
+    program = suffix(file.path) in PROGRAM_SUFFIXES
+    value = value_of(rest, bare_names=program)
+    # In a program, `Field: name` passes a value on, and defines none.
+    if value is None or (value.is_reference and program and is_key):
+        return
+    # `runc: 3` and `deno: main` could be anything. Only a full version speaks for itself.
+    says_version = engine and {*VERSION_WORDS, "latest", "sha"}.intersection(words(name))
+    is_full = not value.is_reference and ("." in value.text or value.text == "latest")
+    if engine and not says_version and not (is_full and is_only_engine(name)):
+        engine = None
+    yield value.sighted(engine, file, number, name, fork=fork)

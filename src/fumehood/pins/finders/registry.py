@@ -1,0 +1,65 @@
+"""The finders. To add one, write a module with `reads` and `find`, and list it here."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Protocol
+
+from fumehood.pins import names
+from fumehood.pins.finders import (
+    assignments,
+    cargo,
+    downloads,
+    gomod,
+    images,
+    installs,
+    nix,
+    npm,
+    pypi,
+    version_files,
+)
+from fumehood.pins.paths import purpose, suffix
+from fumehood.pins.sighting import File, Sighting
+
+
+class Finder(Protocol):
+    def reads(self, path: str) -> bool: ...
+
+    def find(self, file: File) -> Iterator[Sighting]: ...
+
+
+# Where two see the same value on the same line, the earlier one's account is kept.
+_FINDERS: tuple[Finder, ...] = (
+    cargo,
+    gomod,
+    pypi,
+    npm,
+    nix,
+    version_files,
+    images,
+    assignments,
+    downloads,
+    installs,
+)
+_KEYWORDS = (*names.KEYWORDS, *images.KEYWORDS, *nix.KEYWORDS, ".dvmrc")
+
+
+def is_searched(path: str) -> bool:
+    return purpose(path) not in ("docs", "foreign") and any(f.reads(path) for f in _FINDERS)
+
+
+def is_promising(file: File) -> bool:
+    """A quick test that spares the finders nearly every file."""
+    path = file.path.lower()
+    return any(word in file.lowered or word in path for word in _KEYWORDS)
+
+
+def sight(file: File) -> list[Sighting]:
+    found = [s for finder in _FINDERS if finder.reads(file.path) for s in finder.find(file)]
+    # Rust keeps its unit tests at the end of the file that they test.
+    tests_at = file.text.find("#[cfg(test)]\nmod tests {") if suffix(file.path) == ".rs" else -1
+    if tests_at >= 0:
+        first = file.line_at(tests_at)
+        found = [replace(s, role="test") if (s.line or 0) > first else s for s in found]
+    if "do not edit" in file.lowered[:500]:
+        found = [s if s.locked else replace(s, weak=True) for s in found]
+    return found

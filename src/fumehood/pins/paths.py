@@ -1,0 +1,70 @@
+"""What a file is for, as far as its path tells."""
+
+import posixpath
+import re
+from functools import lru_cache
+from typing import Literal
+
+Purpose = Literal["code", "release", "example", "test", "docs", "foreign"]
+
+FOREIGN_FOLDERS = frozenset({".git", "vendor", "node_modules", ".venv", "venv", "site-packages"})
+PROGRAM_SUFFIXES = (".go", ".py", ".rs", ".js", ".mjs", ".ts", ".rb", ".java", ".kt", ".bzl")
+_PROSE = (".md", ".mdx", ".rst", ".adoc")
+_DOCS = {"doc", "docs", "documentation", "website", "man", "issue_template"}
+_DOCS |= {"supply-chain"}  # cargo-vet's record of the versions that were once reviewed
+_TESTS = {
+    *(
+        "test",
+        "tests",
+        "testing",
+        "testdata",
+        "testutil",
+        "testutils",
+        "e2e",
+        "fixture",
+        "fixtures",
+    ),
+    *("mock", "mocks", "bench", "benches", "benchmark", "benchmarks", "fuzz", "smoketest"),
+    *("conftest", "unittest", "molecule", "devcontainer"),
+}
+_CI = {"github", "ci", "circleci", "buildkite", "cirrus", "travis", "jenkinsfile", "tekton"}
+_SHIPPING = {"release", "publish", "deploy"}
+_EXAMPLES = {"example", "examples", "sample", "samples", "demo", "demos", "tutorial", "tutorials"}
+
+
+def suffix(path: str) -> str:
+    return posixpath.splitext(path)[1].lower()
+
+
+def base_name(path: str) -> str:
+    return posixpath.basename(path).lower()
+
+
+def is_prose(path: str) -> bool:
+    return suffix(path) in _PROSE or base_name(path) in ("readme", "readme.txt")
+
+
+def is_dockerfile(path: str) -> bool:
+    return bool(re.search("dockerfile|containerfile|earthfile", base_name(path)))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return not folder or path.startswith(f"{folder}/")
+
+
+@lru_cache(maxsize=4096)
+def purpose(path: str) -> Purpose:
+    *folders, name = path.lower().split("/")
+    if FOREIGN_FOLDERS.intersection(folders):
+        return "foreign"
+    if is_prose(path) or _DOCS.intersection(folders):
+        return "docs"
+    words = {word for part in (*folders, name) for word in re.split(r"[^a-z0-9]+", part)}
+    if words & _TESTS or re.search(r"\.spec\.[jt]sx?$", name) or "integration" in folders:
+        return "test"
+    if words & _EXAMPLES:
+        return "example"
+    marks = {part.lstrip(".") for part in folders} | set(re.split(r"[^a-z]+", name)) - {"github"}
+    if marks & _CI:
+        return "release" if words & _SHIPPING else "test"
+    return "code"

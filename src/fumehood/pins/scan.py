@@ -1,0 +1,167 @@
+"""From a folder, a repository or a URL to the document of its pins."""
+
+import datetime
+import statistics
+from functools import cache
+from itertools import pairwise
+from typing import get_args
+
+from fumehood._base.units import format_size
+from fumehood.engines.catalog import ENGINES
+from fumehood.engines.dates import today
+from fumehood.engines.lookup import Knowledge
+from fumehood.pins import docs
+from fumehood.pins.bump.policy import Policies, is_configuration
+from fumehood.pins.git import LARGEST_FILE
+from fumehood.pins.history import History, Stretch
+from fumehood.pins.meaning import exposures, meaning_of, outdated_on
+from fumehood.pins.remote import without_secret
+from fumehood.pins.search import search
+from fumehood.pins.sighting import File, Sighting
+from fumehood.pins.snapshot import Snapshot, open_snapshot
+from fumehood.results.pins import Period, Pin, PinsDocument, Role, UpstreamRelease
+
+MOST_PINS = 500
+_MOST_VALUES = 200
+_ROLES = get_args(Role)
+
+
+def scan(source: str, rev: str | None = None, as_of: datetime.date | None = None) -> PinsDocument:
+    day = as_of or today()
+    knowledge = cache(lambda engine: Knowledge(ENGINES[engine], day))
+    with open_snapshot(source, rev, as_of) as snapshot:
+        found = search(snapshot)
+        sightings = sorted(found.pins, key=_order)[:MOST_PINS]
+        history = _history(snapshot, sightings)
+        policies = Policies(snapshot, history, day)
+        pins = [
+            _pin(
+                s, found.files.get(s.file, File(s.file, "")), knowledge(s.engine), history, policies
+            )
+            for s in sightings
+        ]
+        notes = _notes(snapshot, day, len(found.pins))
+    mismatches = [warning for file in found.prose for warning in docs.find(file, pins)]
+    return PinsDocument(
+        source=without_secret(source),
+        commit=snapshot.commits[0].id if snapshot.commits else None,
+        as_of=day,
+        pins=pins,
+        warnings=[
+            warning.model_copy(update={"file": _printable(warning.file)})
+            for warning in (*mismatches, *found.warnings)
+        ],
+        releases={pin.engine: _stable_releases(knowledge(pin.engine)) for pin in pins},
+        notes=[_printable(note) for note in notes],
+    )
+
+
+def _order(pin: Sighting) -> tuple[int, str, str, int]:
+    return _ROLES.index(pin.role), pin.engine or "", pin.file, pin.line or 0
+
+
+def _history(snapshot: Snapshot, sightings: list[Sighting]) -> History | None:
+    if not snapshot.repository or not sightings:
+        return None
+    bots = [p for p in snapshot.paths if is_configuration(p) and "/workflows/" not in p]
+    paths = [path for sighting in sightings for path in sighting.files]
+    return History(snapshot.repository, snapshot.commits, [*paths, *bots])
+
+
+def _pin(
+    sighting: Sighting,
+    file: File,
+    knowledge: Knowledge,
+    history: History | None,
+    policies: Policies,
+) -> Pin:
+    meaning = meaning_of(sighting, knowledge)
+    notes = [sighting.note, meaning.note]
+    past: list[Stretch] = []
+    if history and not meaning.unbounded:
+        past = history.trace(sighting, most=1 if sighting.role == "test" else _MOST_VALUES)
+        if not past or past[0].sighting.value != sighting.value:
+            past = []
+            notes.append("This value is not committed.")
+    periods = _periods(past, knowledge)
+    since = periods[-1].since if periods else None
+    starts = [period.since for period in periods if period.since]
+    gaps = [(later - earlier).days for earlier, later in pairwise(starts)]
+    bump, reason = (
+        ("floating", "Each build takes the newest.")
+        if meaning.unbounded
+        else policies.of(sighting, file, past, outdated_on(meaning.version, knowledge))
+    )
+    return Pin(
+        **dict(knowledge.assess(meaning.version, fork=meaning.fork)),
+        file=_printable(sighting.file),
+        line=sighting.line,
+        name=_printable(sighting.name),
+        raw=_printable(sighting.raw),
+        role=sighting.role or "default",
+        resolution=meaning.resolution,
+        note=" ".join(filter(None, notes)) or None,
+        since=since,
+        age_days=(knowledge.as_of - since).days if since and since <= knowledge.as_of else None,
+        history=periods,
+        usual_gap_days=round(statistics.median(gaps)) if gaps else None,
+        bump=bump,
+        bump_reason=_printable(reason),
+    )
+
+
+def _periods(past: list[Stretch], knowledge: Knowledge) -> list[Period]:
+    periods: list[Period] = []
+    for stretch in past:
+        meaning = meaning_of(stretch.sighting, knowledge)
+        build = knowledge.assess(meaning.version, fork=meaning.fork)
+        since = stretch.start.date if stretch.start else None
+        until = periods[-1].since if periods else None
+        periods.append(
+            Period(
+                raw=_printable(stretch.sighting.raw),
+                version=build.version,
+                since=since,
+                until=until,
+                commit=stretch.start.id if stretch.start else None,
+                file=_printable(stretch.sighting.file),
+                exposures=exposures(build.advisories, since, until),
+            )
+        )
+    return periods[::-1]
+
+
+def _stable_releases(knowledge: Knowledge) -> list[UpstreamRelease]:
+    stable = [release for version, release in knowledge.releases.items() if version.stable]
+    return [
+        UpstreamRelease(version=release.version, date=release.date)
+        for release in sorted(stable, key=lambda release: release.date)
+    ]
+
+
+def _notes(snapshot: Snapshot, day: datetime.date, pins: int) -> list[str]:
+    notes = []
+    if not snapshot.repository:
+        notes.append("There is no git history here, so no pin can be dated.")
+    elif snapshot.commits[-1].id in snapshot.repository.cut_off:
+        notes.append(
+            f"The clone is shallow, so a value from {snapshot.commits[-1].date} or before cannot "
+            "be dated. Run `git fetch --unshallow`."
+        )
+    if snapshot.commits and snapshot.commits[0].date > day:
+        notes.append(f"The commit is dated {snapshot.commits[0].date}, which is after {day}.")
+    if snapshot.unread:
+        shown = sorted(snapshot.unread)
+        more = f" and {len(shown) - 3} more" if len(shown) > 3 else ""
+        notes.append(
+            f"Not searched, being missing, unreadable or too large (the limit is "
+            f"{format_size(LARGEST_FILE)}): {', '.join(shown[:3])}{more}."
+        )
+    if pins > MOST_PINS:
+        notes.append(f"Only the first {MOST_PINS} of {pins} pins are reported, defaults first.")
+    return notes
+
+
+def _printable(text: str) -> str:
+    """A file's name may be any bytes, and JSON holds only Unicode."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,68 @@
+"""What finders are given, and what they report."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Literal
+
+from fumehood.results.pins import Role
+
+LONGEST_LINE = 2000
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    text: str
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """Cut to `LONGEST_LINE`, which bounds the work of every pattern."""
+        return [line[:LONGEST_LINE] for line in self.text.split("\n")]
+
+    @cached_property
+    def lowered(self) -> str:
+        return self.text.lower()
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return list(accumulate(len(line) + 1 for line in self.text.split("\n")))
+
+    def line_at(self, offset: int) -> int:
+        return bisect_right(self._line_ends, offset) + 1
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A place where a value is given to a name."""
+
+    engine: str | None
+    """None for a name that matters only if an engine's name refers to it."""
+    file: str
+    line: int | None
+    name: str
+    raw: str
+    form: Literal["value", "reference", "range", "hidden"] = "value"
+    """A reference's `raw` is another name. A hidden one fixes the engine without naming it."""
+    role: Role | None = None
+    """Set where the way it is written settles the role."""
+    weak: bool = False
+    """It is the default only if nothing more deliberate is found."""
+    fork: bool = False
+    note: str | None = None
+    ecosystem: str | None = None
+    """The kind of dependency, in Dependabot's words, where `name` is a package."""
+    locked: bool = False
+    indirect: bool = False
+    through: tuple[str, ...] = ()
+    """The other files on the way from the name to the value, the name's own first."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.through, self.file)))
+
+    @property
+    def value(self) -> str:
+        """What is compared over time: a new spelling of the same version is no bump."""
+        return self.raw.removeprefix("release-").removeprefix("v")

@@ -1,0 +1,160 @@
+"""The little that shell, Make, Go, Python, Rust, YAML, TOML and HCL have in common.
+
+Files are read by line, not by each language's parser: templates do not parse, a parser loses
+line numbers, and YAML's would read the version 1.20 as the number 1.2.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from fumehood.pins.paths import PROGRAM_SUFFIXES, base_name, is_dockerfile, suffix
+from fumehood.pins.sighting import File, Sighting
+from fumehood.pins.values import looks_like_value
+
+_SLASH_COMMENTS = (".go", ".rs", ".js", ".mjs", ".ts", ".java", ".kt", ".hcl", ".tf", ".nix")
+_SUFFIXES = {
+    *PROGRAM_SUFFIXES,
+    *("", ".sh", ".bash", ".zsh", ".ps1", ".env", ".mk", ".make", ".just", ".cmake", ".bazel"),
+    *(".yaml", ".yml", ".toml", ".json", ".hcl", ".tf", ".tfvars", ".nix", ".cue", ".jsonnet"),
+    *(".conf", ".cfg", ".ini", ".properties", ".spec", ".bb", ".in", ".j2", ".tpl", ".tmpl"),
+    *(".tftpl", ".template", ".installer", ".service"),
+}
+# These have finders of their own, or only list what was once downloaded.
+_NOT_SCRIPTS = re.compile(r"cargo\.toml|package\.json|.*[-.]lock\..*|license.*|notice|authors")
+
+_COMMENT = re.compile(r"^\s*(?:#|//).*|\s(?:#|//)(?:\s.*|$)")
+_ASSIGNMENT = re.compile(
+    r"""
+    (?:(?:export|local|readonly|declare|-\w+|override|const|var|let|static|final|pub(?:\(\w+\))?
+        |public|private|String|ARG|ENV|env|set|%global|%define)\s+){0,4}
+    ["']?\$?(?P<name>[A-Za-z_][\w./-]{0,100})["']?
+    (?:\s*:\s*&?(?:'static\ )?[A-Za-z][\w\[\].]*(?=\s*=)|\ +string(?=\s*=))?     # a type
+    \s*(?P<operator>::?=|\?=|=(?!=)|:(?=[\s"']|$))\s*(?P<rest>.*)
+    """,
+    re.VERBOSE,
+)
+_SPACED = re.compile(r"(?:ENV|%global|%define|set\()\s*(?P<name>\w+)\s+(?P<rest>[^\s)]+)\)?$")
+_INLINE = re.compile(r"(?<![\w$.{-])([A-Za-z_]\w{0,100})=(\S+)")
+_FALLBACK = re.compile(r"\$\{(\w{1,100}):?[-=]([^{}]*(?:\{\w+\})?)\}")
+_QUOTED = re.compile(r"""["'`]([^"'`\s]{1,100})["'`]""")
+_VARIABLE = re.compile(
+    r"(?:v|release-)?(?:\$\{\{|\{\{-?|\$[{(]?|%?\{|\*)\s*\.?(?P<name>[A-Za-z_][\w.-]{0,100}?)"
+    r"(?:[#%][\w#%*]*)?\s*(?:-?\}\}|[})])?"
+)
+_LAST_IDENTIFIER = re.compile(r"(?:^|[,(] ?| or |\|\| |\?\? )([A-Za-z_][\w.:]{0,100})\)*$")
+
+
+class Value(NamedTuple):
+    text: str
+    is_reference: bool
+
+    def sighted(
+        self, engine: str | None, file: File, line: int, name: str, *, fork: bool = False
+    ) -> Sighting:
+        sighting = Sighting(engine, file.path, line, name, self.text, fork=fork)
+        return replace(sighting, form="reference") if self.is_reference else sighting
+
+
+class Assignment(NamedTuple):
+    name: str
+    rest: str
+    is_key: bool
+    """Written `name: value`."""
+
+
+def is_script(path: str) -> bool:
+    """Whether the file is code or configuration, which could hold a pin or a command."""
+    name = base_name(path)
+    by_name = is_dockerfile(path) or name.startswith(("makefile", ".env"))
+    return (by_name or suffix(path) in _SUFFIXES) and not _NOT_SCRIPTS.fullmatch(name)
+
+
+@lru_cache(maxsize=4)
+def code_lines(file: File) -> list[tuple[int, str]]:
+    """Numbered lines, without comments, blank lines, docstrings and TOML's long strings."""
+    kind = suffix(file.path)
+    blocks = {"/*": "*/"} if kind in _SLASH_COMMENTS else {}
+    if kind == ".py":
+        blocks = {'"""': '"""', "'''": "'''"}
+    found, closing = [], ""
+    for number, line in enumerate(file.lines, start=1):
+        if closing:
+            closing = "" if closing in line else closing
+        elif kind == ".toml" and (quotes := re.search(r"=\s*(\"{3}|'{3})", line)):
+            closing = quotes[1] if line.count(quotes[1]) == 1 else ""
+        elif opening := next((mark for mark in blocks if line.lstrip().startswith(mark)), ""):
+            rest = line.lstrip().removeprefix(opening)
+            ends_string = kind == ".py" and not _starts_docstring(found)
+            closing = "" if blocks[opening] in rest or ends_string else blocks[opening]
+        elif code := _without_comment(line):
+            found.append((number, code))
+    return found
+
+
+def _starts_docstring(before: list[tuple[int, str]]) -> bool:
+    return not before or before[-1][1].endswith(":")
+
+
+# History reads the same lines again in every revision of a file, hence the caches.
+@lru_cache(maxsize=1 << 15)
+def _without_comment(line: str) -> str:
+    return _COMMENT.sub("", line.lstrip()) and _COMMENT.sub("", line).rstrip()
+
+
+def commands(file: File) -> Iterator[list[tuple[int, str]]]:
+    """The code's lines, grouped where a backslash continues one."""
+    group = []
+    for numbered in code_lines(file):
+        group.append(numbered)
+        if not numbered[1].endswith("\\"):
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+@lru_cache(maxsize=1 << 15)
+def assignments(code: str) -> tuple[Assignment, ...]:
+    """Every name that a line, without its indentation, gives a value to."""
+    found: dict[str, Assignment] = {}
+    if match := _ASSIGNMENT.fullmatch(code):
+        found[match["name"]] = Assignment(match["name"], match["rest"], match["operator"] == ":")
+    elif match := _SPACED.match(code):
+        found[match["name"]] = Assignment(match["name"], match["rest"], False)
+    for name, rest in _INLINE.findall(code):
+        found.setdefault(name, Assignment(name, rest, False))
+    for name, rest in _FALLBACK.findall(code):
+        if rest:
+            found.setdefault(name, Assignment(name, rest, False))
+    return tuple(found.values())
+
+
+@lru_cache(maxsize=1 << 15)
+def value_of(expression: str, *, bare_names: bool) -> Value | None:
+    """The version that an expression gives when nothing overrides it, or the name that has it.
+
+    `bare_names` is for languages in which a variable needs no `$`.
+    """
+    text = re.sub(r"^&\w+ ", "", expression).rstrip(" ,;\\")
+    while (fallback := _FALLBACK.fullmatch(text.strip("\"'"))) and fallback[2]:
+        text = fallback[2]
+    whole = text.strip("\"'`")
+    if variable := _VARIABLE.fullmatch(whole):
+        return Value(variable["name"], True)
+    # A shell's `A=1 B=2 command`, where the value ends at the space.
+    first = re.split(r"[\s;]", text, maxsplit=1)[0].strip("\"'`")
+    if looks_like_value(first) and (text[0] in "\"'`" or not bare_names or first[0].isdigit()):
+        return Value(first, False)
+    # getenv("NAME", "v1.2.3"), inputs.name || 'v1.2.3', "v1.2.3".to_string()
+    quoted = [word for word in _QUOTED.findall(text) if "." in word or word == "latest"]
+    literals = [word for word in quoted if looks_like_value(word)]
+    if len(literals) == 1 and not re.search(r"[=!<>]=|\$\(|[<>] ", text):
+        return Value(literals[0], False)
+    if (bare_names or text.startswith(("var.", "local."))) and (
+        name := _LAST_IDENTIFIER.search(text)
+    ):
+        return Value(name[1], True)
+    return None

@@ -1,0 +1,101 @@
+"""A repository's pins, for a terminal."""
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from fumehood.report.terminal.engine import (
+    Row,
+    advisory_rows,
+    card,
+    counted,
+    data_row,
+    heading,
+    plain,
+    version_rows,
+)
+from fumehood.results.pins import Finding, Pin, PinsDocument
+
+_MOST_EARLIER = 4
+_MOST_LISTED = 12
+
+
+def pins_view(document: PinsDocument) -> RenderableType:
+    commit = f" at {document.commit[:12]}" if document.commit else ""
+    parts: list[RenderableType] = [
+        plain(f"{document.source}{commit}, as of {document.as_of}", "dim")
+    ]
+    defaults = [pin for pin in document.pins if pin.role == "default"]
+    others = [pin for pin in document.pins if pin.role != "default"]
+    for pin in defaults:
+        parts += ["", pin_view(pin)]
+    if not defaults:
+        found = "No default pin was" if others else "No engine pin was"
+        parts += ["", plain(f"{found} found. That does not show that no engine is used.")]
+    if others:
+        parts += ["", Text("Other pins", "bold"), _others(others)]
+    if document.warnings:
+        parts += ["", Text("Warnings", "bold yellow"), _warnings(document.warnings)]
+    for note in document.notes:
+        parts += ["", plain(note, "yellow")]
+    return Group(*parts)
+
+
+def pin_view(pin: Pin) -> RenderableType:
+    rows: list[Row] = [
+        ("pinned at", plain(_place(pin))),
+        ("value", plain(f"{pin.name} = {pin.raw}")),
+    ]
+    if pin.note:
+        rows.append(("note", plain(pin.note)))
+    if pin.bump != "floating":
+        rows.append(("since", plain(_since(pin))))
+    if earlier := pin.history[:-1][::-1]:
+        shown = [f"{p.version or p.raw[:40]} ({p.since or 'undated'})" for p in earlier]
+        more = f", and {len(shown) - _MOST_EARLIER} more" if len(shown) > _MOST_EARLIER else ""
+        gap = pin.usual_gap_days
+        usual = "" if gap is None else f"; usually {counted(gap, 'day')} between bumps"
+        rows.append(("before", plain(", ".join(shown[:_MOST_EARLIER]) + more + usual)))
+    rows.append(("bump", Text.assemble(plain(pin.bump, "bold"), plain(f": {pin.bump_reason}"))))
+    rows += [*version_rows(pin), *advisory_rows(pin), data_row(pin)]
+    detail = pin.role if pin.resolution == "exact" else f"{pin.role}, {pin.resolution}"
+    return card(heading(pin, detail), rows)
+
+
+def _since(pin: Pin) -> str:
+    if pin.since is None:
+        return "not known"
+    age = "" if pin.age_days is None else f", {counted(pin.age_days, 'day')}"
+    commit = pin.history[-1].commit if pin.history else None
+    return f"{pin.since}{age}" + (f" (commit {commit[:12]})" if commit else "")
+
+
+def _place(pin: Pin) -> str:
+    return f"{pin.file}:{pin.line}" if pin.line else pin.file
+
+
+def _others(pins: list[Pin]) -> RenderableType:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for title in ("role", "engine", "version", "behind"):
+        table.add_column(title, no_wrap=True)
+    table.add_column("where", overflow="fold")
+    for pin in pins[:_MOST_LISTED]:
+        behind = "?" if pin.releases_behind is None else pin.releases_behind
+        cells = (pin.role, pin.engine, pin.version or pin.resolution, behind, _place(pin))
+        table.add_row(*map(plain, cells))
+    return _listing([table], len(pins))
+
+
+def _warnings(warnings: list[Finding]) -> RenderableType:
+    lines = [
+        Text.assemble(plain(f"{w.file}:{w.line}", "bold"), plain(f": {w.message}"), overflow="fold")
+        for w in warnings[:_MOST_LISTED]
+    ]
+    return _listing([*lines], len(warnings))
+
+
+def _listing(parts: list[RenderableType], count: int) -> RenderableType:
+    if count > _MOST_LISTED:
+        parts.append(Text(f"and {count - _MOST_LISTED} more, which --json lists", "dim"))
+    return Padding(Group(*parts), (0, 0, 0, 2), expand=False)
