@@ -1,0 +1,94 @@
+"""Anthropic's sandbox-runtime: bubblewrap, a filter on Unix sockets, and a proxy."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fumehood.backends.interface import Backend, Engine, OnStdout, Outcome, Program, Spec
+from fumehood.backends.process import ProcessSandbox, host_python, version_of
+from fumehood.backends.tools import address
+
+_NEEDED = {"bwrap": "bubblewrap", "socat": "socat", "rg": "ripgrep"}
+_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
+
+
+class Srt(Backend):
+    name = "srt"
+    summary = "bubblewrap and a proxy"
+    profiles = ("default", "hardened")
+    supports = frozenset({"mounts", "hosts"})
+
+    def missing(self) -> str | None:
+        if not shutil.which("srt"):
+            return "srt is not installed. Run: npm install -g @anthropic-ai/sandbox-runtime"
+        absent = [package for program, package in _NEEDED.items() if not shutil.which(program)]
+        return f"srt needs other programs. Install: {', '.join(absent)}." if absent else None
+
+    def engine(self) -> Engine:
+        return Engine("srt", version_of("srt", "--version"))
+
+    def create(self, spec: Spec) -> ProcessSandbox:
+        return _Sandbox(spec)
+
+
+class _Sandbox(ProcessSandbox):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        # srt leaves a socket in its temporary folder at each run, so it gets one that we remove.
+        self._scratch = Path(tempfile.mkdtemp(prefix="fumehood-srt-"))
+
+    def environment(self) -> Mapping[str, str]:
+        return {"TMPDIR": str(self._scratch)}
+
+    def command_line(self, program: Program) -> list[str]:
+        # Always a file of ours, or srt would take the user's own settings for its defaults.
+        file = self._scratch / "settings.json"
+        with self._lock:
+            if not self._killed:
+                file.write_text(json.dumps(self._settings() | self._withheld()))
+        return ["srt", "--settings", str(file), "--", *program.argv(host_python())]
+
+    def run(self, program: Program, on_stdout: OnStdout | None = None) -> Outcome:
+        outcome = super().run(program, on_stdout)
+        self.command += f"  # settings.json is {json.dumps(self._settings())}"
+        if self._withheld():
+            self.command += ", and credentials.envVars denies each variable but PATH"
+        return outcome
+
+    def kill(self) -> None:
+        super().kill()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _settings(self) -> dict[str, Any]:
+        mounts = self.spec.mounts
+        files = {
+            "denyRead": [],
+            "allowWrite": [mount.host for mount in mounts if mount.writable],
+            "denyWrite": [],
+        }
+        hosts = [address(host, port) for host, port in self.spec.hosts]
+        network: dict[str, object] = {"allowedDomains": hosts, "deniedDomains": []}
+        if self.spec.profile == "hardened":
+            files["denyRead"] = ["/"]
+            files["allowRead"] = [*_needed_to_start(), *(mount.host for mount in mounts)]
+            network["strictAllowlist"] = True
+        return {"filesystem": files, "network": network}
+
+    def _withheld(self) -> dict[str, Any]:
+        """srt has no switch to clear the environment: each variable is denied by its name."""
+        if self.spec.profile != "hardened":
+            return {}
+        names = [name for name in os.environ if name != "PATH" and name.isidentifier()]
+        return {"credentials": {"envVars": [{"name": name, "mode": "deny"} for name in names]}}
+
+
+def _needed_to_start() -> list[str]:
+    """The system's programs, our Python, and srt's own package, which holds its filter."""
+    package = Path(shutil.which("srt") or "srt").resolve().parents[1]
+    folders = [*_SYSTEM_FOLDERS, os.path.realpath(sys.base_prefix), str(package)]
+    return [folder for folder in dict.fromkeys(folders) if os.path.exists(folder)]

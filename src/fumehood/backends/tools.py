@@ -1,0 +1,65 @@
+"""Calls an engine's own command line tool, for the steps around a guest's run."""
+
+import subprocess
+from collections.abc import Callable
+from time import monotonic, sleep
+from typing import IO
+
+from fumehood.backends.interface import BackendError
+
+_PATIENCE_SECONDS = 300
+
+
+def attempt(*argv: str, stdin: IO[bytes] | None = None) -> subprocess.CompletedProcess[str]:
+    """Run a tool to its end, whatever its exit status."""
+    try:
+        # In a session of its own, so that a Ctrl-C does not cut a teardown short.
+        with subprocess.Popen(
+            argv,
+            stdin=stdin or subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        ) as tool:
+            try:
+                stdout, stderr = tool.communicate(timeout=_PATIENCE_SECONDS)
+            except KeyboardInterrupt:
+                # A daemon would finish the job anyway, and only after our clean-up had passed.
+                tool.communicate(timeout=_PATIENCE_SECONDS)
+                raise
+            finally:
+                tool.kill()
+    except OSError as error:
+        raise BackendError(f"cannot start {argv[0]}: {error.strerror}") from None
+    except subprocess.TimeoutExpired:
+        raise BackendError(f"{argv[0]} gave no answer in {_PATIENCE_SECONDS} s") from None
+    return subprocess.CompletedProcess(argv, tool.returncode, stdout, stderr)
+
+
+def call(*argv: str, stdin: IO[bytes] | None = None) -> str:
+    """The output of a tool that must succeed."""
+    done = attempt(*argv, stdin=stdin)
+    if done.returncode:
+        raise BackendError(f"`{' '.join(argv[:2])}` failed: {last_words(done.stderr)}")
+    return done.stdout.strip()
+
+
+def last_words(output: str) -> str:
+    """The end of a tool's output, where it says what went wrong, on one line."""
+    return " ".join(output.split())[-300:] or "it gave no reason"
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def wait_until(condition: Callable[[], object], seconds: float = 60) -> bool:
+    """Whether `condition` came true in time."""
+    deadline = monotonic() + seconds
+    while not condition():
+        if monotonic() > deadline:
+            return False
+        sleep(0.02)
+    return True
