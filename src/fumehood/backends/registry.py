@@ -1,6 +1,6 @@
 """The list of backends. An adapter is imported only when it is asked for."""
 
-from importlib import import_module
+from importlib import import_module, metadata
 
 from fumehood._base.errors import FumehoodError, suggestion
 from fumehood.backends.interface import Backend, Language
@@ -30,16 +30,55 @@ CONTROLS: dict[Language, str] = {"python": "python", "javascript": "node", "rust
 
 
 def names() -> list[str]:
-    return list(_BUILT_IN)
+    """Ours, then those that installed packages add."""
+    return [*_BUILT_IN, *sorted(_plugins())]
 
 
 def load(name: str) -> Backend:
-    """A new instance of the named backend, whether or not its product is installed."""
-    if name not in _BUILT_IN:
-        raise FumehoodError(f"{name!r} is not a backend. {suggestion(name, names())}")
+    """A new instance of the named backend, whether or not its product is installed.
+
+    A name that ends in .toml is the path of a file that describes one.
+    """
+    if name.lower().endswith(".toml"):
+        return _from_file(name)
+    if name in _BUILT_IN:
+        return _built_in(name)
+    if plugin := _plugins().get(name):
+        return _from_plugin(plugin)
+    raise FumehoodError(f"{name!r} is not a backend. {suggestion(name, names())}")
+
+
+def _built_in(name: str) -> Backend:
     module, attribute = _BUILT_IN[name]
     try:
         backend: Backend = getattr(import_module(f"fumehood.backends.{module}"), attribute)()
     except ImportError as error:
         raise FumehoodError(f"cannot load the backend {name}: {error}") from None
+    return backend
+
+
+def _from_file(path: str) -> Backend:
+    from fumehood.backends.from_toml import Described
+
+    backend = Described(path)
+    if backend.name in (*names(), "command"):
+        raise FumehoodError(f"{path}: the name {backend.name} is taken. Choose another.")
+    return backend
+
+
+def _plugins() -> dict[str, metadata.EntryPoint]:
+    """None may take one of our names, or its results would be read as that product's."""
+    found = metadata.entry_points(group="fumehood.backends")
+    return {each.name: each for each in found if each.name not in (*_BUILT_IN, "command")}
+
+
+def _from_plugin(plugin: metadata.EntryPoint) -> Backend:
+    origin = f"the backend {plugin.name} ({plugin.value})"
+    try:
+        backend = plugin.load()()
+    except Exception as error:  # It is somebody else's code, and can fail in any way.
+        raise FumehoodError(f"cannot load {origin}: {type(error).__name__}: {error}") from None
+    if not isinstance(backend, Backend):
+        raise FumehoodError(f"{origin} is not a fumehood.backends.interface.Backend")
+    backend.name = plugin.name
     return backend
