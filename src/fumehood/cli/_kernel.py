@@ -1,0 +1,106 @@
+"""Tries the kernel's features that sandboxes are built from. For `fumehood doctor`."""
+
+import os
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+from fumehood.bench.checkup import Checkup
+
+_ALLOW_EVERY_CALL = struct.pack("HBBI", 0x06, 0, 0, 0x7FFF0000)
+
+
+def examine() -> list[Checkup]:
+    return [_in_a_child(name, *rest) for name, rest in _FEATURES.items()]
+
+
+def _seccomp() -> str:
+    from fumehood.sandbox.walls import privileges, seccomp
+
+    privileges.forbid_new_privileges()
+    try:
+        seccomp.apply(_ALLOW_EVERY_CALL)
+    except OSError as error:
+        # Once a filter is loaded the wall checks that it bites, which this one is not meant to.
+        if error.filename != "seccomp":
+            raise
+    return "filters system calls"
+
+
+def _landlock() -> str:
+    from fumehood.sandbox.walls import landlock
+
+    return f"confines file access (ABI {landlock.abi()})"
+
+
+def _user_namespaces() -> str:
+    from fumehood.sandbox.walls import namespaces
+
+    namespaces.enter()
+    namespaces.new_tmpfs(size=4096, files=1)  # Ubuntu allows the namespace, and then no mount.
+    return "give a sandbox its own network and an exact disk quota"
+
+
+def _cgroups() -> str:
+    """Only looks. Version 1 has a tree for each controller, and version 2 one for all."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    own = {names: path for _, names, path in (line.split(":", 2) for line in lines)}
+    for controller in ("memory", "pids"):
+        tree = controller if controller in own else ""
+        folder = Path(f"/sys/fs/cgroup/{tree}{own.get(tree, '/')}")
+        if not tree and controller not in (folder / "cgroup.controllers").read_text().split():
+            raise OSError(0, f"our cgroup has no {controller} controller")
+        if not os.access(folder, os.W_OK):
+            raise OSError(0, f"we may not write to our {controller} cgroup")
+    return f"version {1 if 'memory' in own else 2}, with memory and pids writable"
+
+
+def _kvm() -> str:
+    os.close(os.open("/dev/kvm", os.O_RDWR))
+    return "/dev/kvm opens, yet may run no guest. To try it: fumehood doctor qemu"
+
+
+# name: (the trial, what to do if it fails)
+_FEATURES: dict[str, tuple[Callable[[], str], str]] = {
+    "seccomp": (_seccomp, "fumehood's sandbox needs a kernel with CONFIG_SECCOMP_FILTER."),
+    "landlock": (
+        _landlock,
+        "fumehood's sandbox needs Linux 5.13 or later, with landlock in its lsm= list.",
+    ),
+    "user-namespaces": (
+        _user_namespaces,
+        "`fumehood run` works without them; `fumehood exec`, bubblewrap and srt do not. See the "
+        "sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns.",
+    ),
+    "cgroups": (
+        _cgroups,
+        "Without them the limits of `fumehood exec` are approximate. "
+        "Try: systemd-run --user --scope -p Delegate=yes fumehood ...",
+    ),
+    "kvm": (
+        _kvm,
+        "Without it qemu is emulated and microsandbox cannot run. "
+        "Turn on virtualization, and join the group kvm.",
+    ),
+}
+
+
+def _in_a_child(name: str, trial: Callable[[], str], remedy: str) -> Checkup:
+    """A wall cannot be taken down again, so each trial gets a process of its own."""
+    hear, tell = os.pipe()
+    child = os.fork()
+    if child == 0:
+        status = 1
+        try:
+            os.write(tell, trial().encode())
+            status = 0
+        except OSError as error:
+            os.write(tell, str(error.strerror).encode())
+        finally:
+            os._exit(status)
+    os.close(tell)
+    with open(hear) as pipe:
+        said = pipe.read()
+    if os.waitpid(child, 0)[1] == 0:
+        return Checkup(name, "untried" if trial is _kvm else "works", detail=said)
+    return Checkup(name, "missing", detail=f"Unavailable ({said or 'the trial died'}). {remedy}")
