@@ -2,6 +2,7 @@
 
 import base64
 import threading
+from ipaddress import ip_network
 from typing import TYPE_CHECKING, Any
 
 from fumehood.backends import hosted
@@ -18,7 +19,7 @@ _CLOSE_SECONDS = 2
 class Daytona(HostedBackend):
     name = "daytona"
     summary = "a hosted sandbox"
-    supports = frozenset({"timeout", "memory", "disk"})
+    supports = frozenset({"timeout", "memory", "disk", "hosts"})
 
     def __init__(self) -> None:
         super().__init__()
@@ -96,6 +97,8 @@ class DaytonaSandbox(HostedSandbox):
         }
         if self.spec.profile == "hardened":
             options["network_policy"] = {"block_all": True}
+            if allowed := [str(ip_network(address)) for address, _ in self.spec.hosts]:
+                options["network_policy"]["allow_cidrs"] = allowed
         words = [repr(self._image)] if self._image else []
         if sizes:
             words.append(show_call("resources=Resources", options=sizes))

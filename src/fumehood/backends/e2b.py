@@ -17,7 +17,7 @@ _SDK_TIMEOUT_SECONDS = 60  # What `commands.run` applies when it is given none.
 class E2B(HostedBackend):
     name = "e2b"
     summary = "a hosted microVM"
-    supports = frozenset({"timeout", "memory"})
+    supports = frozenset({"timeout", "memory", "hosts"})
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,7 +49,12 @@ class E2BSandbox(HostedSandbox):
         if self.spec.limits.memory is not None:
             options["memory_mb"] = hosted.mebibytes(self.spec.limits.memory)
         if self.spec.profile == "hardened":
-            options |= {"allow_internet_access": False, "network": {"allow_public_traffic": False}}
+            options["network"] = {"allow_public_traffic": False}
+            if self.spec.hosts:
+                allowed = [address for address, _ in self.spec.hosts]
+                options["network"] |= {"allow_out": allowed, "deny_out": [e2b.ALL_TRAFFIC]}
+            else:
+                options["allow_internet_access"] = False
         run = {"timeout": self.spec.limits.timeout}
         self.command = ".".join(
             [

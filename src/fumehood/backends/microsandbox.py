@@ -32,6 +32,7 @@ class Microsandbox(HostedBackend):
     summary = "a libkrun microVM"
     supports = frozenset({"timeout", "memory", "processes", "disk", "mounts"})
     remote = False
+    blocks_private_addresses = ("default",)
     named_only = "adds an image to its own store"
 
     def __init__(self) -> None:

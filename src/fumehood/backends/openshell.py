@@ -32,7 +32,7 @@ class OpenShell(HostedBackend):
 
     name = "openshell"
     summary = "a container under a policy, behind a gateway"
-    supports = frozenset({"timeout", "memory"})
+    supports = frozenset({"timeout", "memory", "hosts"})
     named_only = "uses a gateway"
 
     def __init__(self) -> None:
@@ -114,6 +114,15 @@ class OpenShellSandbox(HostedSandbox):
             fields.setdefault("template", {})["resources"] = {"limits": {"memory": memory}}
         if self.spec.profile == "hardened":
             fields["policy"] = _HARDENED_POLICY
+        if self.spec.hosts:
+            # A policy replaces the image's whole, so a grant has to bring the rest with it.
+            base = fields.get("policy", _HARDENED_POLICY | {"landlock": {}})
+            endpoints = [
+                {"host": address, "port": port, "allowed_ips": [address]}
+                for address, port in self.spec.hosts
+            ]
+            rule = {"name": "granted", "endpoints": endpoints, "binaries": [{"path": "/**"}]}
+            fields["policy"] = base | {"network_policies": {"granted": rule}}
         create = {"workspace": self._workspace, "spec": fields}
         run = {"timeout_seconds": _whole_seconds(limits.timeout)}
         self.command = "; ".join(

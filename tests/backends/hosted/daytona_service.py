@@ -65,7 +65,7 @@ class DaytonaService(HttpService):
                 name,
                 body,
                 fault,
-                offline=body.get("network_policy", {}).get("block_all"),
+                offline=body.get("network_policy") == {"block_all": True},
                 memory_mib=body.get("memory_max_mib"),
                 disk_mib=body.get("disk_max_mib"),
             )

@@ -13,7 +13,10 @@ from fumehood.backends.process import host_python
 
 
 class Machine:
-    """Its own files and processes, which last until `destroy`, or until its owner dies."""
+    """Its own files and processes, which last until `destroy`, or until its owner dies.
+
+    Its network is ours or none: a stand-in that is asked to allow one host allows all.
+    """
 
     def __init__(self, *, offline=False, memory_mib=None, disk_mib=None, mounts=()):
         self._limits = [f"--data={memory_mib << 20}"] if memory_mib else []

@@ -49,8 +49,8 @@ class OpenShellService(Service, stubs.OpenShellServicer):
         spec = MessageToDict(request.spec, preserving_proto_field_name=True)
         memory = spec.get("template", {}).get("resources", {}).get("limits", {}).get("memory")
         memory_mib = memory and int(memory.removesuffix("Mi"))
-        # No policy here names a host, and OpenShell allows only those that are named.
-        self.add(request.name, spec, fault, offline=True, memory_mib=memory_mib)
+        offline = not request.spec.policy.network_policies
+        self.add(request.name, spec, fault, offline=offline, memory_mib=memory_mib)
         if fault == "fails":
             self._failed.add(request.name)
         if fault in ("drop", "late"):

@@ -10,6 +10,11 @@ from tests.backends.hosted.guests import past_a_deadline, sleeper
 from tests.backends.hosted.stand_ins import SERVICES, clean_environment
 
 HARDENED = Spec("hardened", Limits(memory=128 << 20, disk=16 << 20))
+OPENSHELL_GRANT = {
+    "name": "granted",
+    "endpoints": [{"host": "127.0.0.2", "port": 81, "allowed_ips": ["127.0.0.2"]}],
+    "binaries": [{"path": "/**"}],
+}
 e2b, daytona, openshell = (
     pytest.mark.parametrize("name", [name]) for name in ("e2b", "daytona", "openshell")
 )
@@ -30,6 +35,19 @@ def test_e2b_profiles(backend, service, monkeypatch):
     assert hardened["allow_internet_access"] is False
     assert hardened["network"] == {"allowPublicTraffic": False}
     assert hardened["memoryMB"] == 128
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "expected"),
+    [
+        ("e2b", "network", {"allowOut": ["127.0.0.2"], "denyOut": ["0.0.0.0/0"]}),
+        ("daytona", "network_policy", {"block_all": True, "allow_cidrs": ["127.0.0.2/32"]}),
+        ("openshell", "policy", {"network_policies": {"granted": OPENSHELL_GRANT}}),
+    ],
+)
+def test_a_grant_allows_one_host(backend, service, key, expected):
+    backend.create(Spec("hardened", hosts=(("127.0.0.2", 81),))).close()
+    assert expected.items() <= service.created[0][key].items()
 
 
 @e2b
