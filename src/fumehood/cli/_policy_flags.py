@@ -17,11 +17,13 @@ _SINGLE = {
     "--memory": ("SIZE", "memory, such as 512M (default 256M)"),
     "--max-output": ("SIZE", "standard output and error together (default 16M)"),
     "--disk": ("SIZE", "bytes in files (default 64M)"),
+    "--venv": ("DIR", "on the native tier, a virtual environment to show read-only"),
     "--event-log": ("FILE", "append a hash-chained record of each run and decision"),
 }
 _REPEATED = {
     "--mount": ("HOST:GUEST[:rw]", "show a host folder to the guest, read-only unless :rw"),
     "--allow-host": ("HOST[:PORT]", "allow HTTP and HTTPS to a host"),
+    "--package": ("NAME", "let the guest import a package from `fumehood install`"),
     "--env": ("K=V", "set an environment variable in the guest"),
 }
 _KEYS = {"timeout": "timeout", "memory": "memory", "max_output": "output", "disk": "disk"}
@@ -44,12 +46,14 @@ def policy_from(flags: dict[str, Any]) -> Policy:
     """`flags` is `vars()` of the parsed arguments. Those not given may be left out."""
     policy = Policy.load(flags["policy"]) if flags.get("policy") is not None else Policy()
     changes: dict[str, Any] = {key: flags.get(flag) for flag, key in _KEYS.items()}
-    changes["event_log"] = flags.get("event_log")
+    changes |= {key: flags.get(key) for key in ("event_log", "venv")}
     changes["unsafe_allow_missing_walls"] = flags.get("unsafe_allow_missing_walls") or None
     if mounts := flags.get("mount"):
         changes["mounts"] = [*policy.mounts, *mounts]
     if hosts := flags.get("allow_host"):
         changes["allow_hosts"] = [*policy.allow_hosts, *hosts]
+    if packages := flags.get("package"):
+        changes["packages"] = [*policy.packages, *packages]
     if pairs := flags.get("env"):
         changes["env"] = policy.env | dict(map(_split_variable, pairs))
     return policy.replace(**changes)

@@ -76,5 +76,5 @@ def _program(flags: dict[str, Any]) -> Program:
         from fumehood.cli._source import read_source
 
         code, filename = read_source(path)
-    argv = ["-c" if path is None else "-" if path == "-" else filename, *flags["arguments"]]
+    argv = ["-" if path == "-" else filename or "-c", *flags["arguments"]]
     return Program(code, filename=filename, argv=argv, want_value=flags["json"])

@@ -15,6 +15,7 @@ LIMITS: dict[str, tuple[str, float, float, float]] = {
     "value_size": ("size", _M, 1, _G),
     "disk": ("size", 64 * _M, 4 * _K, 1024 * _G),
     "files": ("count", 4096, 1, 10**8),
+    "processes": ("count", 64, 1, 1 << 16),
     "tool_calls": ("count", 100, 0, 10**9),
     "tool_size": ("size", _M, 2, _G),
     "requests": ("count", 100, 0, 10**9),

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 KEYS = (
     *LIMITS,
-    *("mounts", "allow_hosts", "env", "secrets", "tools", "event_log"),
-    "unsafe_allow_missing_walls",
+    *("mounts", "allow_hosts", "env", "secrets", "tools", "packages", "venv", "event_log"),
+    *("allow_native", "unsafe_allow_missing_walls"),
 )
 # Room for the JSON around a payload.
 _ENVELOPE = 1 << 16
@@ -42,6 +42,7 @@ class Policy(Record):
     value_size: int
     disk: int
     files: int
+    processes: int
     tool_calls: int
     tool_size: int
     requests: int
@@ -51,7 +52,10 @@ class Policy(Record):
     allow_hosts: tuple[HostRule, ...]
     secrets: tuple[SecretRule, ...]
     tools: tuple[ToolRule, ...] | None
+    packages: tuple[str, ...]
+    venv: str | None
     event_log: str | None
+    allow_native: bool
     unsafe_allow_missing_walls: bool
     _env: dict[str, str]
     _file: str | None
@@ -98,13 +102,17 @@ class Policy(Record):
         given = top.table(settings, KEYS)
         fields = vars(self)
         fields.update({key: read_limit(key, given.get(key), top / key) for key in LIMITS})
-        fields.update(allow_hosts=(), secrets=(), tools=None, event_log=None, _file=file)
+        fields.update(allow_hosts=(), secrets=(), tools=None, packages=(), _file=file)
         fields["mounts"] = read_mounts(given.get("mounts", ()), top / "mounts")
         fields["_env"] = _read_env(given.get("env", {}), top / "env")
-        unsafe = "unsafe_allow_missing_walls"
-        fields[unsafe] = (top / unsafe).flag(given.get(unsafe, False))
-        if "event_log" in given:
-            fields["event_log"] = (top / "event_log").path(given["event_log"])
+        for key in ("allow_native", "unsafe_allow_missing_walls"):
+            fields[key] = (top / key).flag(given.get(key, False))
+        for key in ("event_log", "venv"):
+            fields[key] = (top / key).path(given[key]) if key in given else None
+        if self.venv and not os.path.isfile(os.path.join(self.venv, "pyvenv.cfg")):
+            raise (top / "venv").error(
+                f"{self.venv} is not a virtual environment. Make one with `python3 -m venv`."
+            )
         # Most runs use none of the rest, and these modules are slow to import.
         if given.get("allow_hosts", ()) != ():
             from fumehood.sandbox.policy.hosts import read_hosts
@@ -118,6 +126,10 @@ class Policy(Record):
             from fumehood.sandbox.policy.tools import read_tools
 
             fields["tools"] = read_tools(given["tools"], top / "tools")
+        if given.get("packages", ()) != ():
+            from fumehood.sandbox.policy.packages import read_packages
+
+            fields["packages"] = read_packages(given["packages"], top / "packages")
         self._check_budgets(top)
         self._check_secrets(top)
         if any(mount.writable for mount in self.mounts):

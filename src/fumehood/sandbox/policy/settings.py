@@ -12,6 +12,7 @@ class Settings(TypedDict, total=False):
     value_size: int | str | None
     disk: int | str | None
     files: int | None
+    processes: int | None
     tool_calls: int | None
     tool_size: int | str | None
     requests: int | None
@@ -22,5 +23,8 @@ class Settings(TypedDict, total=False):
     env: Mapping[str, str] | None
     secrets: Mapping[str, Mapping[str, object]] | None
     tools: Sequence[str] | Mapping[str, object] | None
+    packages: Sequence[str] | None
+    venv: str | os.PathLike[str] | None
+    allow_native: bool | None
     event_log: str | os.PathLike[str] | None
     unsafe_allow_missing_walls: bool | None

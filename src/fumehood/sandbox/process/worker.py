@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import select
 import time
-from _thread import RLock  # type: ignore[attr-defined]  # `threading` is slow to import.
+from _thread import RLock  # `threading` is slow to import.
 
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.process import frames, sockets
