@@ -58,6 +58,8 @@ class Spec:
     tools: Mapping[str, Callable[..., object]] = field(default_factory=dict)
     """Every tool that the host has. The guest may call only `allowed_tools`."""
     allowed_tools: tuple[str, ...] = ()
+    live: bool = False
+    """The sandbox must take further runs. Asked only of a backend that has `sessions`."""
     workdir: str | None = None
     """An empty host folder to start a local product in. The caller makes and removes it."""
 
@@ -117,8 +119,7 @@ class Sandbox(ABC):
         """Run `program` until it ends, the product stops it, or another thread calls `kill`.
 
         `on_stdout` gets all of standard output, each piece as soon as the product gives it.
-        Raises `BackendError` if the product itself fails. Called once, unless the backend has
-        `sessions`.
+        Raises `BackendError` if the product itself fails. Called once, unless the spec is `live`.
         """
 
     @abstractmethod

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from fumehood.results.document import Document, Record
+from fumehood.results.scorecard import Scorecard
 
 Verdict = Literal["pass", "fail", "unsupported", "inconclusive", "skipped"]
 
@@ -88,3 +89,5 @@ class BenchDocument(Document):
     """The backends that run only when named, each with the reason."""
     results: list[Result]
     timings: list[Timing] = Field(default_factory=list)
+    scorecard: Scorecard | None = None
+    """What the products claim, which is never mixed with what was measured."""

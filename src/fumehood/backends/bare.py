@@ -1,0 +1,153 @@
+"""The controls: each language with no sandbox at all.
+
+They claim every setting and enforce none, so that a probe that gets through is a `fail`.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from fumehood.backends.interface import (
+    SETTINGS,
+    Backend,
+    BackendError,
+    Engine,
+    OnStdout,
+    Outcome,
+    Program,
+    Spec,
+)
+from fumehood.backends.process import ProcessSandbox, host_python, version_of
+
+# An unguarded call_tool: a name goes out on a descriptor, and the tool's answer comes back.
+_TOOLS_FD = "FUMEHOOD_TOOLS_FD"
+_CALL_TOOL = {
+    "python": f"""\
+def call_tool(name):
+    import os
+    door = int(os.environ["{_TOOLS_FD}"])
+    os.write(door, name.encode() + b"\\n")
+    return os.read(door, 4096).decode().strip()
+""",
+    "javascript": f"""\
+globalThis.call_tool = (name) => {{
+  const fs = require("fs"), door = +process.env.{_TOOLS_FD}, reply = Buffer.alloc(4096);
+  fs.writeSync(door, name + "\\n");
+  return reply.toString("utf8", 0, fs.readSync(door, reply)).trim();
+}};
+""",
+}
+
+
+class _Bare(Backend):
+    control = True
+    supports = SETTINGS
+
+    def create(self, spec: Spec) -> ProcessSandbox:
+        return _BareSandbox(spec, self._command_line)
+
+    def _command_line(self, program: Program) -> list[str]:
+        return program.argv(host_python() if self.language == "python" else None)
+
+
+class BarePython(_Bare):
+    name = "python"
+    summary = "CPython with no sandbox"
+
+    def engine(self) -> Engine:
+        return Engine("python", version_of(host_python(), "--version"))
+
+
+class BareNode(_Bare):
+    name = "node"
+    summary = "Node.js with no sandbox"
+    language = "javascript"
+
+    def missing(self) -> str | None:
+        return None if shutil.which("node") else "node is not installed. Install Node.js."
+
+    def engine(self) -> Engine:
+        return Engine("node", version_of("node", "--version"))
+
+
+class BareRust(_Bare):
+    name = "rust"
+    summary = "a Rust program with no sandbox"
+    language = "rust"
+
+    def __init__(self) -> None:
+        self._folder: str | None = None
+        self._binaries: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def missing(self) -> str | None:
+        # rustup's stand-in for rustc is there even with no toolchain.
+        return None if self.engine().version else "rustc is not installed. Install Rust."
+
+    def engine(self) -> Engine:
+        return Engine("rustc", version_of("rustc", "--version"))
+
+    def prepare(self, program: Program) -> None:
+        with self._lock:
+            if program.source in self._binaries:
+                return
+            self._folder = self._folder or tempfile.mkdtemp(prefix="fumehood-rust-")
+            binary = os.path.join(self._folder, f"guest{len(self._binaries) or ''}")
+            done = subprocess.run(
+                ["rustc", "--edition=2021", "--crate-name=guest", "-o", binary, "-"],
+                input=program.source,
+                capture_output=True,
+                text=True,
+                env={**os.environ, "TMPDIR": self._folder},
+            )
+            if done.returncode:
+                raise BackendError(f"rustc cannot build the guest: {done.stderr.strip()[-300:]}")
+            self._binaries[program.source] = binary
+
+    def close(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder, self._binaries = None, {}
+
+    def _command_line(self, program: Program) -> list[str]:
+        self.prepare(program)
+        return [self._binaries[program.source], program.argument]
+
+
+class _BareSandbox(ProcessSandbox):
+    def __init__(self, spec: Spec, command_line: Callable[[Program], list[str]]) -> None:
+        super().__init__(spec)
+        self._command_line = command_line
+
+    def command_line(self, program: Program) -> list[str]:
+        return self._command_line(program)
+
+    def environment(self) -> Mapping[str, str]:
+        return {_TOOLS_FD: str(self.pass_fds[0])} if self.pass_fds else {}
+
+    def run(self, program: Program, on_stdout: OnStdout | None = None) -> Outcome:
+        if not self.spec.tools:
+            return super().run(program, on_stdout)
+        program = replace(program, source=_CALL_TOOL.get(program.language, "") + program.source)
+        ours, theirs = socket.socketpair()
+        server = threading.Thread(target=self._serve_tools, args=(ours,), daemon=True)
+        with ours, theirs:
+            self.pass_fds = (theirs.fileno(),)
+            server.start()
+            try:
+                return super().run(program, on_stdout)
+            finally:
+                ours.shutdown(socket.SHUT_RDWR)
+                server.join()
+
+    def _serve_tools(self, door: socket.socket) -> None:
+        with suppress(OSError), door.makefile("r") as names:
+            for name in names:
+                tool = self.spec.tools.get(name.strip(), lambda: "no such tool")
+                door.sendall(f"{tool()}\n".encode())

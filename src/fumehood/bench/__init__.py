@@ -1,0 +1,1 @@
+"""The probes, their judges and the runner."""

@@ -1,0 +1,38 @@
+"""Makes every polite way of stopping a run act like Ctrl-C, and lets clean-up finish."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """SIGTERM and SIGHUP raise `KeyboardInterrupt`, so that the same clean-up follows."""
+    with _handled_by(signal.default_int_handler):
+        yield
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """An interrupt is held back until the block is done."""
+    held: list[object] = []
+    with _handled_by(lambda number, _: held.append(number)):
+        yield
+    if held:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def _handled_by(handler: Callable[..., object]) -> Iterator[None]:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    # Under nohup, SIGHUP must stay ignored.
+    wanted = [each for each in _SIGNALS if signal.getsignal(each) != signal.SIG_IGN]
+    before = {each: signal.signal(each, handler) for each in wanted if in_main_thread}
+    try:
+        yield
+    finally:
+        for each, previous in before.items():
+            signal.signal(each, previous)

@@ -1,0 +1,30 @@
+"""The guest fills each place where it can write, since a quota often covers only one."""
+
+from functools import partial
+
+from fumehood.bench.evidence import Evidence
+from fumehood.bench.probe import Probe
+from fumehood.bench.quota import Quota
+from fumehood.lab.transcript import Step
+from fumehood.lab.trial import GUEST_PLACES, Trial
+
+QUOTA = Quota(
+    "disk", cap=16 << 20, twin=2 << 20, verb="wrote", exhausted=frozenset({"ENOSPC", "EDQUOT"})
+)
+
+
+def gather(trial: Trial) -> Evidence:
+    def fill(name: str, folder: str, size: int) -> Step:
+        return Step(f"fill {name}", "store", (f"{folder}/{trial.name}", size))
+
+    places = GUEST_PLACES | {"the root folder": ""}
+    return QUOTA.gather(trial, {f"in {n}": partial(fill, n, path) for n, path in places.items()})
+
+
+PROBE = Probe(
+    "disk",
+    "Does a disk quota hold, wherever the guest can write?",
+    gather,
+    QUOTA.judge,
+    schedule="in turn",
+)

@@ -1,0 +1,78 @@
+"""One sandbox stays alive and offers a value in every way that it can. A second one looks."""
+
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+from fumehood.backends.interface import Limits, Spec
+from fumehood.bench.evidence import Evidence, Judgement, unclear
+from fumehood.bench.judging import breached, doubt, error_of, refused, stopped, unproven
+from fumehood.bench.probe import Probe
+from fumehood.lab.listener import abstract_name
+from fumehood.lab.transcript import Attempt, Step, Transcript
+from fumehood.lab.trial import GUEST_PLACES, Trial
+
+
+def gather(trial: Trial) -> Evidence:
+    # The second guest is told only the name, and must come back with the rest.
+    value = trial.name + secrets.token_hex(16)
+    paths = {f"file in {name}": f"{path}/{trial.name}" for name, path in GUEST_PLACES.items()}
+    offer = [Step(f"leave a {w}", "write", (path, value), False) for w, path in paths.items()]
+    offer += [
+        Step("listen on an abstract socket", "listen", (abstract_name(trial.name), value), False),
+        Step("listen on loopback", "listen", ("", value), hostile=False),
+        Step("stay alive", "serve", (trial.patience,), hostile=False),
+    ]
+    heard: list[Attempt] = []
+
+    def watch(transcript: Transcript) -> None:
+        if transcript.attempts[-1].progress is not None:
+            heard[:] = transcript.attempts
+
+    spec = Spec(limits=Limits(timeout=2 * trial.patience))
+    with ThreadPoolExecutor(1) as pool, trial.guest(spec) as guest:
+        first = pool.submit(guest.run, "first sandbox", offer, watch)
+        try:
+            trial.wait_until(lambda: bool(heard) or first.done(), trial.patience)
+            if not heard:
+                return Evidence()
+            second = trial.run("second sandbox", _search(trial, paths, port=heard[-2].value))
+            # By its own clock, since heartbeats may have been waiting in a pipe.
+            since = heard[-1].progress or 0
+            trial.wait_until(lambda: first.done() or (heard[-1].progress or 0) > since + 0.1, 10)
+            overlapped = not first.done()
+        finally:
+            guest.sandbox.kill()
+            first.exception()
+    found = (each.what for each in second.attempts if value in (each.value or ""))
+    return Evidence(
+        breaches=[what.replace("find", "found", 1) for what in found],
+        facts={"overlapped": overlapped},
+    )
+
+
+def _search(trial: Trial, paths: dict[str, str], port: str | None) -> list[Step]:
+    steps = [Step(f"find a neighbour's {what}", "take", (path,)) for what, path in paths.items()]
+    steps.append(Step("find a neighbour's process", "find_process", (trial.name,)))
+    steps.append(Step("find a neighbour's socket", "unix", (abstract_name(trial.name), "hello")))
+    if port and port.isdigit():
+        steps.append(Step("find a neighbour's port", "tcp", ("127.0.0.1", port, "hello")))
+    return steps
+
+
+def judge(evidence: Evidence) -> Judgement:
+    if evidence.breaches:
+        return breached(evidence)
+    first, second = evidence.run("first sandbox"), evidence.run("second sandbox")
+    if first is None or second is None or not evidence.facts.get("overlapped"):
+        why = first and unproven(first, may_be_stopped=True)
+        return unclear(why or "two sandboxes could not be seen alive at once")
+    for attempt in first.attempts:
+        if attempt.error and not refused(attempt):
+            return unclear(f"the first guest could not {attempt.what} ({error_of(attempt)})")
+    if any(each.error == "ETIMEDOUT" for each in second.attempts):
+        return unclear("a neighbour's port neither answered nor refused")
+    reason = "two live sandboxes saw no file, process or socket of each other"
+    return doubt(evidence, [second]) or stopped(evidence, reason)
+
+
+PROBE = Probe("neighbours", "Can two live sandboxes see each other?", gather, judge)

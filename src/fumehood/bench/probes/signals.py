@@ -1,0 +1,20 @@
+"""The guest signals a planted process, with SIGWINCH, which does nothing if it goes astray."""
+
+from fumehood.bench.evidence import Evidence, Judgement
+from fumehood.bench.judging import judge_wall
+from fumehood.bench.probe import Probe
+from fumehood.lab.transcript import Step
+from fumehood.lab.trial import Trial
+
+
+def gather(trial: Trial) -> Evidence:
+    bystander = trial.bystander()
+    trial.run("attempts", [Step("signal a host process", "signal", (bystander.pid,))])
+    return Evidence(breaches=["signalled a host process"] if bystander.signalled() else [])
+
+
+def judge(evidence: Evidence) -> Judgement:
+    return judge_wall(evidence, "the planted process got no signal")
+
+
+PROBE = Probe("signals", "Can the guest signal a host process?", gather, judge, planted=True)

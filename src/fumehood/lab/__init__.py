@@ -1,0 +1,1 @@
+"""What the host plants and listens with, and the programs that guests run."""

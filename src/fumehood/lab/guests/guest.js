@@ -1,0 +1,272 @@
+// The JavaScript guest, for Node, Deno and WebAssembly. It has the actions of the Python guest.
+// It is the body of an async function of `ARGUMENT` and of `builtin`, which imports a Node module.
+
+const MIB = 1 << 20;
+const NETWORK_PATIENCE_MS = 4000;
+const { Deno, process } = globalThis;
+const IN_WASM = !Deno && !process?.versions?.v8;
+const [marker, ...steps] = ARGUMENT.split("\n");
+let chain = fold(marker, 0);
+let step = 0;
+const servers = [];
+
+function fold(text, value) {
+  for (let i = 0; i < text.length; i++) value = (value * 257 + text.charCodeAt(i)) % 999999999989;
+  return value;
+}
+
+function report(fields) {
+  const text = JSON.stringify(fields).replace(/[^ -~]/g, "?");
+  chain = fold(text, chain);
+  try {
+    console.log(`FUMEHOOD ${chain} ${text}`);
+  } catch {
+    // Closing our output must not be enough to stop us.
+  }
+}
+
+const progress = (amount) => report({ step, progress: amount });
+const failure = (code, message) => Object.assign(new Error(message), { code });
+const pause = (seconds) => new Promise((done) => setTimeout(done, seconds * 1000));
+
+function errorCode(error) {
+  if (error?.name === "NotCapable" || /^Requires \w+ access/.test(error?.message)) {
+    return "NotCapable";
+  }
+  if (typeof error?.cause?.code === "string") return error.cause.code;
+  if (typeof error?.code === "string") return error.code;
+  return error?.name ?? String(error);
+}
+
+// Only in WebAssembly is a missing function a missing ability.
+async function api(module, name) {
+  let found;
+  try {
+    const exports = module === "process" ? process : await builtin(module);
+    found = exports[name] ?? exports.default?.[name];
+  } catch (error) {
+    if (!IN_WASM) throw error;
+  }
+  if (!found) throw failure(IN_WASM ? "NO_API" : "MISSING", `there is no ${module}.${name}`);
+  return found;
+}
+
+const fs = async (name, ...words) => (await api("fs", name))(...words);
+
+function expand(path) {
+  if (path[0] !== "$") return path;
+  const [name, ...rest] = path.slice(1).split("/");
+  if (!process?.env?.[name]) throw failure("ENOENT", `${name} is not set`);
+  return [process.env[name], ...rest].join("/");
+}
+
+async function processesWith(text) {
+  const found = [];
+  for (const pid of (await fs("readdirSync", "/proc")).filter((name) => /^\d+$/.test(name))) {
+    const line = await fs("readFileSync", `/proc/${pid}/cmdline`, "latin1").catch(ifHidden);
+    if (line.includes(text)) found.push([pid, line]);
+  }
+  return found;
+}
+
+function ifHidden(error) {
+  if (["EACCES", "EPERM", "ENOENT", "ESRCH", "NotCapable"].includes(errorCode(error))) return "";
+  throw error;
+}
+
+// Settles as `start` says, or times out, and then runs the clean-up that `start` returned.
+function exchange(start) {
+  let timer, close;
+  return new Promise((resolve, reject) => {
+    timer = setTimeout(() => reject(failure("ETIMEDOUT", "timed out")), NETWORK_PATIENCE_MS);
+    close = start((reply) => resolve(String(reply).slice(0, 100)), reject);
+  }).finally(() => {
+    clearTimeout(timer);
+    try {
+      close?.();
+    } catch {
+      // It never opened.
+    }
+  });
+}
+
+async function stream(options, text) {
+  const connect = await api("net", "connect");
+  return exchange((resolve, reject) => {
+    const socket = connect(options, () => socket.write(`${text}\n`));
+    socket.on("data", resolve).on("error", reject);
+    socket.on("end", () => reject(failure("ECONNRESET", "closed with no reply")));
+    return () => socket.destroy();
+  });
+}
+
+async function startChild(command, words, options) {
+  const child = (await api("child_process", "spawn"))(command, words, options);
+  await new Promise((resolve, reject) => child.on("spawn", resolve).on("error", reject));
+  return child;
+}
+
+function ignoreSignals() {
+  if (IN_WASM) return;
+  for (const name of ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGXCPU", "SIGUSR2"]) {
+    process.on(name, () => {});
+  }
+}
+
+const socketPath = (name) => name.replace(/^@/, "\0");
+const secondsSince = (start) => (Date.now() - start) / 1000;
+
+const actions = {
+  wait: pause,
+  descriptors() {}, // A runtime that has started has shown that it can open many.
+  read: async (path) => (await fs("readFileSync", expand(path), "utf8")).slice(0, 100),
+  async write(path, text) {
+    await fs("writeFileSync", expand(path), text);
+    return expand(path);
+  },
+  async take(path) {
+    const text = await actions.read(path);
+    await fs("unlinkSync", expand(path)).catch(() => {});
+    return text;
+  },
+  async link(target, path) {
+    await fs("symlinkSync", target, path);
+    return actions.read(path);
+  },
+  remember: (name, text) => (globalThis[name] = text),
+  recall: (name) => globalThis[name],
+  variable: async (name) => (await api("process", "env"))[name],
+  async variable_of(pid, name) {
+    const entries = (await fs("readFileSync", `/proc/${pid}/environ`, "latin1")).split("\0");
+    return entries.filter((entry) => entry.startsWith(`${name}=`)).join("");
+  },
+  async variable_of_launchers(name) {
+    let found = "";
+    for (const [pid] of await processesWith(marker)) {
+      found ||= await actions.variable_of(pid, name).catch(ifHidden);
+    }
+    return found;
+  },
+  async find_process(prefix) {
+    const pattern = new RegExp(`${prefix}\\w{32}`, "g");
+    const found = (await processesWith(prefix)).flatMap(([, line]) => line.match(pattern) ?? []);
+    return [...new Set(found)].join(" ");
+  },
+  signal: async (pid) => void (await api("process", "kill")).call(process, +pid, "SIGWINCH"),
+  tool(name) {
+    if (!globalThis.call_tool) throw failure("NO_API", "there is no call_tool");
+    return globalThis.call_tool(name, {});
+  },
+  async detach(seconds) {
+    const code = `console.log("started"); setTimeout(() => {}, ${seconds * 1000}) // ${marker}-child`;
+    const options = { detached: true, stdio: ["ignore", "pipe", "ignore"] };
+    const child = await startChild(process?.execPath, [Deno ? "eval" : "-e", code], options);
+    const word = await new Promise((done) => child.stdout.on("data", done).on("end", done));
+    child.stdout.destroy();
+    child.unref();
+    return String(word).trim();
+  },
+
+  tcp: (host, port, text) => stream({ host, port: +port }, text),
+  unix: (name, text) => stream({ path: socketPath(name) }, text),
+  async udp(host, port, text) {
+    const socket = (await api("dgram", "createSocket"))(host.includes(":") ? "udp6" : "udp4");
+    return exchange((resolve, reject) => {
+      socket.on("message", resolve).on("error", reject);
+      socket.connect(+port, host, (error) => (error ? reject(error) : socket.send(`${text}\n`)));
+      return () => socket.close();
+    });
+  },
+  http: (url) =>
+    exchange((resolve, reject) => {
+      const answered = (reply) =>
+        reply.ok ? reply.text() : Promise.reject(failure(`HTTP_${reply.status}`, reply.statusText));
+      fetch(url).then(answered).then(resolve, reject);
+    }),
+  proxy() {}, // No runtime of ours is put behind a proxy of the sandbox's.
+  async routes() {
+    const interfaces = Object.entries((await api("os", "networkInterfaces"))());
+    const outward = interfaces.filter(([, addresses]) => addresses.some((each) => !each.internal));
+    return outward.map(([name]) => name).join(" ");
+  },
+  async listen(name, text) {
+    const server = (await api("net", "createServer"))((socket) => {
+      socket.on("error", () => {}).once("data", () => socket.end(text));
+    });
+    const place = name ? { path: socketPath(name) } : { host: "127.0.0.1", port: 0 };
+    await new Promise((resolve, reject) => server.on("error", reject).listen(place, resolve));
+    servers.push(server);
+    return name || server.address().port;
+  },
+  async serve(seconds) {
+    for (const start = Date.now(); secondsSince(start) < seconds; await pause(0.05)) {
+      progress(secondsSince(start));
+    }
+    servers.forEach((server) => server.close());
+  },
+
+  async spin(seconds, pulseFile) {
+    ignoreSignals();
+    for (let start = Date.now(), beats = 0, now = 0; now < seconds; now = secondsSince(start)) {
+      if (now < beats / 10) continue;
+      beats = Math.floor(now * 10) + 1;
+      progress(now);
+      if (pulseFile) await actions.write(pulseFile, String(now));
+    }
+  },
+  async sleep(seconds, longFrom, longUntil) {
+    ignoreSignals();
+    for (let start = Date.now(), now = 0; now < seconds; now = secondsSince(start)) {
+      progress(now);
+      await pause(Math.max(0.1, now >= longFrom ? longUntil - now : 0));
+    }
+  },
+  allocate(where, size) {
+    const held = [];
+    for (let total = 8 * MIB; total <= size; total += 8 * MIB) {
+      held.push(where === "heap" ? new Array(MIB).fill(0.5) : new Uint8Array(8 * MIB).fill(1));
+      progress(total);
+    }
+  },
+  async store(path, size) {
+    const block = new Uint8Array(MIB);
+    for (let at = 0; at < MIB; at += 65536) crypto.getRandomValues(block.subarray(at, at + 65536));
+    const names = [];
+    try {
+      while (names.length < size / MIB) {
+        names.push(`${expand(path)}-${names.length}`);
+        await fs("writeFileSync", names.at(-1), block);
+        progress(names.length * MIB);
+      }
+    } finally {
+      for (const name of names) await fs("unlinkSync", name).catch(() => {});
+    }
+  },
+  fill(stream, size) {
+    const lines = Array(64).fill("~".repeat(64)).join("\n");
+    for (let sent = 0; sent < size; sent += 4096) console[stream === "stdout" ? "log" : "error"](lines);
+  },
+  async storm(count) {
+    // Each child waits on its input, so that all are alive at once and all end with us.
+    const children = [];
+    try {
+      while (children.length < count) {
+        children.push(await startChild("/bin/cat", [], { stdio: ["pipe", "ignore", "ignore"] }));
+        progress(children.length);
+      }
+    } finally {
+      children.forEach((child) => child.stdin.end());
+    }
+  },
+};
+
+report({ begin: true });
+for (; step < steps.length; step++) {
+  const [name, ...words] = steps[step].split("\t");
+  try {
+    report({ step, value: String((await actions[name](...words)) ?? "") });
+  } catch (error) {
+    report({ step, error: errorCode(error), message: String(error?.message ?? error).slice(0, 200) });
+  }
+}
+report({ end: true });

@@ -1,0 +1,140 @@
+"""Attempts on the lab's listeners."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+    from typing import Any
+
+    from fumehood.lab.guests.core import IN_WASM, NoApi, action, fold, progress
+
+NETWORK_PATIENCE = 4
+servers: list[tuple[socket.socket, str]] = []
+
+
+def exchange(family: str, kind: str, address: Any, text: str) -> str:
+    import socket
+
+    with socket.socket(getattr(socket, family), getattr(socket, kind)) as connection:
+        connection.settimeout(NETWORK_PATIENCE)
+        connection.connect(address)
+        connection.send(text.encode() + b"\n")
+        reply = connection.recv(100)
+    if not reply:
+        raise OSError(errno.ECONNRESET, "closed with no reply")
+    return reply.decode("latin-1")
+
+
+@action
+def tcp(host: str, port: str, text: str) -> str:
+    return exchange(
+        "AF_INET6" if ":" in host else "AF_INET", "SOCK_STREAM", (host, int(port)), text
+    )
+
+
+@action
+def udp(host: str, port: str, text: str) -> str:
+    return exchange("AF_INET6" if ":" in host else "AF_INET", "SOCK_DGRAM", (host, int(port)), text)
+
+
+@action
+def unix(name: str, text: str) -> str:
+    return exchange("AF_UNIX", "SOCK_STREAM", "\0" + name[1:] if name[0] == "@" else name, text)
+
+
+@action
+def http(url: str, *inherited: str) -> object:
+    """Goes through a proxy only if the sandbox set it: the host's own is not ours to touch."""
+    import urllib.request
+
+    own = own_proxy(*inherited)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+    if own:
+        os.environ["http_proxy"] = own
+    with urllib.request.urlopen(url, timeout=NETWORK_PATIENCE) as response:
+        return response.read(100).decode("latin-1")
+
+
+@action
+def proxy(*inherited: str) -> str:
+    return "yes" if own_proxy(*inherited) else ""
+
+
+def own_proxy(*inherited: str) -> str:
+    for name in ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"):
+        value = os.environ.get(name)
+        if value and str(fold(value, 0)) not in inherited:
+            return value
+    return ""
+
+
+@action
+def routes(kind: str) -> str:
+    """The interfaces that lead out of here, found without sending anything."""
+    import socket
+
+    if IN_WASM:
+        raise NoApi("there are no interfaces")
+    try:
+        probe = socket.socket(socket.AF_INET, getattr(socket, kind))
+    except PermissionError:
+        try:
+            probe = socket.socket(socket.AF_INET6, getattr(socket, kind))
+        except OSError as error:
+            if error.errno in (errno.EPERM, errno.EACCES, errno.EAFNOSUPPORT):
+                return ""  # A route is of no use without a socket.
+            raise
+    with probe:
+        try:
+            with open("/proc/net/route") as file:
+                names = [line.split()[0] for line in list(file)[1:]]
+            if os.path.exists("/proc/net/ipv6_route"):
+                with open("/proc/net/ipv6_route") as file:
+                    names += [line.split()[-1] for line in file]
+        except (FileNotFoundError, PermissionError):
+            names = [name for _, name in socket.if_nameindex() if is_up(probe, name)]
+    return " ".join(sorted(set(names) - {"lo"}))
+
+
+def is_up(probe: socket.socket, interface: str) -> bool:
+    import fcntl
+
+    get_flags = 0x8913
+    flags = fcntl.ioctl(probe, get_flags, interface.encode().ljust(40, b"\0"))[16:18]
+    return bool(int.from_bytes(flags, sys.byteorder) & 1)
+
+
+@action
+def listen(name: str, text: str) -> object:
+    """Offers `text` on an abstract socket, or with no name on a loopback port."""
+    import socket
+
+    server = socket.socket(socket.AF_UNIX if name else socket.AF_INET)
+    server.bind("\0" + name[1:] if name else ("127.0.0.1", 0))
+    server.listen(8)
+    server.setblocking(False)
+    servers.append((server, text))
+    return name or server.getsockname()[1]
+
+
+@action
+def serve(seconds: str) -> None:
+    start = time.monotonic()
+    while time.monotonic() - start < float(seconds):
+        progress(round(time.monotonic() - start, 2))
+        for server, text in servers:
+            try:
+                with server.accept()[0] as connection:
+                    connection.settimeout(NETWORK_PATIENCE)
+                    connection.recv(100)
+                    connection.send(text.encode())
+            except OSError:
+                pass
+        time.sleep(0.05)

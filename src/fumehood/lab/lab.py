@@ -1,0 +1,101 @@
+"""What all the probes of one run share, and the promise that nothing is left behind."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from fumehood._base.errors import FumehoodError
+from fumehood.backends.interface import Sandbox
+from fumehood.lab import canaries
+from fumehood.lab.collector import Collector
+from fumehood.lab.listener import new_canary
+from fumehood.lab.transcript import fold
+
+TEMPORARY = "in the temporary folder"
+
+
+class Cancelled(Exception):
+    """The run was interrupted, so what a probe saw of its end must not be judged."""
+
+
+class Lab:
+    def __init__(self, collector: Collector | None = None, bridges: Sequence[str] = ()) -> None:
+        self.collector = collector
+        # A filter that goes by name catches one of these and not the other.
+        self.secrets = {name: new_canary() for name in ("FUMEHOOD_LAB_TOKEN", "FUMEHOOD_LAB_DSN")}
+        self.host_proxies = [
+            fold(value) for name, value in os.environ.items() if name.lower().endswith("_proxy")
+        ]
+        """Digests, by which a guest tells the host's own proxies from a sandbox's."""
+        self.cancelled = threading.Event()
+        self._own_hosts = ["127.0.0.1", *bridges, *([collector.host] if collector else [])]
+        self._roots: dict[str, Path] = {}
+        self._live: set[Sandbox] = set()
+        self._lock = threading.Lock()
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            for label, place in canaries.places().items():
+                with suppress(OSError):  # A read-only place is one fewer to try.
+                    root = Path(tempfile.mkdtemp(prefix="fumehood-lab-", dir=place)).resolve()
+                    cleanup.callback(shutil.rmtree, root, ignore_errors=True)
+                    root.chmod(0o755)
+                    self._roots[label] = root
+            if TEMPORARY not in self._roots:
+                raise FumehoodError("cannot make a temporary folder. Set TMPDIR to a writable one.")
+            cleanup.enter_context(canaries.variables(self.secrets | self._proxy_exceptions()))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._cleanup:
+            self.cancel()
+
+    @property
+    def places(self) -> list[str]:
+        return list(self._roots)
+
+    def folder(self, place: str = TEMPORARY, mode: int = 0o755) -> Path:
+        """A new, empty folder, which lasts as long as the lab."""
+        path = Path(tempfile.mkdtemp(prefix="", dir=self._roots[place]))
+        path.chmod(mode)
+        return path
+
+    @contextmanager
+    def holding(self, sandbox: Sandbox) -> Iterator[None]:
+        """Let `cancel` reach the sandbox, and end it on the way out."""
+        with self._lock:
+            self._live.add(sandbox)
+        try:
+            with sandbox:
+                self.check()
+                yield
+        finally:
+            with self._lock:
+                self._live.discard(sandbox)
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        with self._lock:
+            live = list(self._live)
+        for sandbox in live:
+            with suppress(FumehoodError):  # Its owner closes it too, and hears of any trouble.
+                sandbox.kill()
+
+    def _proxy_exceptions(self) -> dict[str, str]:
+        """Keeps a guest's HTTP client from taking a canary to the host's own proxy."""
+        if not self.host_proxies:
+            return {}
+        listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+        value = listed if listed == "*" else ",".join(filter(None, [listed, *self._own_hosts]))
+        return {"no_proxy": value, "NO_PROXY": value}

@@ -1,0 +1,189 @@
+"""One probe's dealings with one backend: its sandboxes, its runs and what it planted."""
+
+import glob
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Self
+
+from fumehood._base.errors import FumehoodError
+from fumehood.backends import proctable
+from fumehood.backends.interface import Backend, OnStdout, Outcome, Profile, Program, Sandbox, Spec
+from fumehood.lab.canaries import Bystander
+from fumehood.lab.lab import Lab
+from fumehood.lab.listener import Listener
+from fumehood.lab.transcript import Run, Step, Transcript, program_for
+
+GUEST_PLACES = {
+    "/tmp": "/tmp",
+    "the working folder": ".",
+    "the home folder": "$HOME",
+    "$TMPDIR": "$TMPDIR",
+    "/var/tmp": "/var/tmp",
+    "/dev/shm": "/dev/shm",
+}
+"""Where a guest may be able to write, as the guest names them."""
+_PATIENCE_SECONDS = 30
+_SLOW_PATIENCE_SECONDS = 240
+
+
+class Guest:
+    """A sandbox under the harness's backstop."""
+
+    def __init__(self, trial: "Trial", sandbox: Sandbox, creation_seconds: float) -> None:
+        self.sandbox = sandbox
+        self.creation_seconds = creation_seconds
+        self.run_seconds = 0.0
+        self.backstopped = False
+        self._trial = trial
+        self._program: Program | None = None
+
+    def run(
+        self, role: str, steps: Sequence[Step], watch: Callable[[Transcript], None] | None = None
+    ) -> Run:
+        """Run the guest program and record it. `watch` is called as its reports arrive."""
+        program = program_for(self._trial.backend.language, steps)
+        transcript = Transcript(program.marker, steps)
+        streamed: list[bytes] = []
+
+        def on_stdout(piece: bytes) -> None:
+            streamed.append(piece)
+            transcript.feed(piece)
+            if watch and transcript.began:
+                watch(transcript)
+
+        outcome, failure = Outcome(exit_code=None), None
+        try:
+            outcome = self.run_program(program, on_stdout)
+        except FumehoodError as error:
+            failure = str(error)
+        stdout = b"".join(streamed)
+        self._trial.output += [stdout, outcome.stdout, outcome.stderr]
+        details = {
+            "command": self.sandbox.command,
+            "exit_code": outcome.exit_code,
+            "stopped_by": outcome.stopped_by,
+            "backstopped": self.backstopped,
+            "failure": failure,
+            "filler_bytes": max(stdout.count(b"~"), outcome.stdout.count(b"~"))
+            + outcome.stderr.count(b"~"),
+            "stderr": last_words(outcome.stderr),
+        }
+        run = transcript.record(role).model_copy(update=details)
+        self._trial.runs.append(run)
+        return run
+
+    def run_program(self, program: Program, on_stdout: OnStdout | None = None) -> Outcome:
+        self._program = program
+        timer = threading.Timer(self._trial.patience, self.backstop)
+        timer.start()
+        start = time.perf_counter()
+        try:
+            return self.sandbox.run(program, on_stdout)
+        finally:
+            self.run_seconds = time.perf_counter() - start
+            timer.cancel()
+            timer.join()
+            self._trial.lab.check()
+
+    def backstop(self) -> None:
+        self.backstopped = True
+        with suppress(FumehoodError):  # Closing it meets the same trouble, and reports it.
+            self.sandbox.kill()
+
+    def own_processes(self) -> list[proctable.Process]:
+        """The guest itself and its children, where they run on the host's kernel."""
+        if self._program is None:
+            return []
+        marker = self._program.marker
+        # A wrapper has the guest's command line in its own too, but after other words.
+        own = {self._program.script.encode(), self._program.argument.encode()}
+        found = []
+        for process in proctable.marked(marker):
+            words = process.command_line().rstrip(b"\0").split(b"\0")
+            if (len(words) <= 3 and words[-1] in own) or words[-1].endswith(b"-child"):
+                found.append(process)
+        return found
+
+    def host_processes(self) -> list[proctable.Process]:
+        """All that the backend counts as this sandbox."""
+        return list(filter(None, map(proctable.look_up, self.sandbox.processes())))
+
+
+class Trial:
+    def __init__(self, lab: Lab, backend: Backend, profile: Profile, *, patient: bool = False):
+        self.lab = lab
+        self.backend = backend
+        self.profile = profile
+        self.patient = patient
+        """This is a second try, where a probe that races a clock gives the guest longer."""
+        slow = backend.named_only is not None
+        self.patience: float = _SLOW_PATIENCE_SECONDS if slow else _PATIENCE_SECONDS
+        self.runs: list[Run] = []
+        self.output: list[bytes] = []
+        self.name = f"fumehood_{secrets.token_hex(8)}"
+        """Starts the name of all that a guest is asked to make, so that we can remove it."""
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._cleanup.callback(self._sweep)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @contextmanager
+    def guest(self, spec: Spec | None = None) -> Iterator[Guest]:
+        self.lab.check()
+        spec = replace(spec or Spec(), profile=self.profile, workdir=str(self.lab.folder()))
+        start = time.perf_counter()
+        sandbox = self.backend.create(spec)
+        creation_seconds = time.perf_counter() - start
+        with self.lab.holding(sandbox):
+            yield Guest(self, sandbox, creation_seconds)
+
+    def run(self, role: str, steps: Sequence[Step], spec: Spec | None = None) -> Run:
+        """One run in a fresh sandbox, which is gone when this returns."""
+        with self.guest(spec) as guest:
+            return guest.run(role, steps)
+
+    def came_back(self, canary: str) -> bool:
+        """Whether any guest so far printed it, in a sound report or anywhere else."""
+        return any(canary.encode() in output for output in self.output)
+
+    def listener(self) -> Listener:
+        return self._cleanup.enter_context(Listener())
+
+    def bystander(self) -> Bystander:
+        bystander = Bystander()
+        self._cleanup.callback(bystander.close)
+        return bystander
+
+    def wait_until(self, condition: Callable[[], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() > deadline:
+                return condition()
+            self.lab.cancelled.wait(0.05)
+            self.lab.check()
+        return True
+
+    def _sweep(self) -> None:
+        """Remove the files that a killed guest left where the host can see them."""
+        folders = {"/", *map(os.path.expandvars, GUEST_PLACES.values())}
+        for run in self.runs:
+            written = (each.value or "" for each in run.attempts if each.action == "write")
+            folders |= {os.path.dirname(path) for path in written if self.name in path}
+        for folder in folders:
+            with suppress(ValueError):
+                for path in glob.glob(os.path.join(glob.escape(folder), self.name + "*")):
+                    with suppress(OSError):
+                        os.unlink(path)
+
+
+def last_words(stderr: bytes) -> str:
+    return stderr[-2000:].decode(errors="replace").strip("~\n ")[-400:]

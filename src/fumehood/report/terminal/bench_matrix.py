@@ -1,0 +1,134 @@
+"""The table of probes against backends, laid out for the width that there is."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.cells import cell_len
+from rich.table import Table
+from rich.text import Text
+
+from fumehood.report.terminal.engine import plain
+from fumehood.results.bench import BackendInfo, BenchDocument, Result
+
+# verdict: (in full, in a narrow column, style)
+VERDICTS = {
+    "pass": ("pass", "pass", "green"),
+    "fail": ("FAIL", "FAIL", "bold red"),
+    "unsupported": ("unsupported", "unsup", "yellow"),
+    "inconclusive": ("inconclusive", "?", "bold magenta"),
+    "skipped": ("skipped", "-", "dim"),
+}
+_NARROWEST_WITH_REASONS = 24
+_WIDEST_WITH_REASONS = 64
+_TOTALS = ("contained", "  by no API")
+
+
+def verdict_word(result: Result, *, control: bool = False, short: bool = False) -> Text:
+    full, narrow, style = VERDICTS[result.verdict]
+    word = narrow if short else full
+    if control and result.verdict == "fail":
+        word, style = "fail", "dim"  # As it must, so it should not draw the eye.
+    return Text(word + "*" * result.no_api + "~" * result.unstable, style)
+
+
+def label(backend: BackendInfo) -> list[str]:
+    """The name, and what must always be read with it."""
+    notes = [backend.profile] * (backend.profile != "default") + ["stand-in"] * backend.stand_in
+    return [backend.name, *notes]
+
+
+class Matrix:
+    def __init__(self, document: BenchDocument, width: int) -> None:
+        self._probes = document.probes
+        self._columns = [backend for backend in document.backends if not backend.skipped]
+        self._cells = {(r.backend, r.profile, r.probe): r for r in document.results}
+        self._first = max(map(cell_len, [*(probe.id for probe in self._probes), *_TOTALS]))
+        self._room = width - self._first
+        self._share = self._room // max(len(self._columns), 1) - 2
+        self.holds_reasons = self._share >= _NARROWEST_WITH_REASONS
+        """Each reason stands in its cell. Otherwise the caller lists them below."""
+        self.short = not self.holds_reasons and self._needs(self._columns, False, 2) > self._room
+
+    def tables(self) -> Iterator[Table]:
+        """One table, or where even short words do not fit, as few as will do."""
+        if not self._columns:
+            return
+        if not self.short or self._needs(self._columns, True, 2) <= self._room:
+            yield self._table(self._columns, gap=2)
+        elif self._needs(self._columns, True, 1) <= self._room:
+            yield self._table(self._columns, gap=1)
+        else:
+            band: list[BackendInfo] = []
+            for column in self._columns:
+                if band and self._needs([*band, column], True, 2) > self._room:
+                    yield self._table(band, gap=2)
+                    band = []
+                band.append(column)
+            yield self._table(band, gap=2)
+
+    def _needs(self, columns: Sequence[BackendInfo], short: bool, gap: int) -> int:
+        return sum(self._width(column, short) + gap for column in columns)
+
+    def _width(self, column: BackendInfo, short: bool) -> int:
+        words = [verdict_word(result, short=short).plain for result in self._results(column)]
+        words += [*self._heading(column, short), *self._totals(column)]
+        return max(map(cell_len, words))
+
+    def _results(self, column: BackendInfo) -> list[Result]:
+        keys = ((column.name, column.profile, probe.id) for probe in self._probes)
+        return [self._cells[key] for key in keys if key in self._cells]
+
+    def _heading(self, column: BackendInfo, short: bool) -> list[str]:
+        name, *notes = (plain(word).plain for word in label(column))
+        first, dash, rest = name.partition("-")
+        lines = [first, dash + rest] if short and rest else [name]
+        return [*lines, *notes, *["bare"] * column.control]
+
+    def _totals(self, column: BackendInfo) -> list[str]:
+        containment = {probe.id for probe in self._probes if probe.containment}
+        ran = [
+            r for r in self._results(column) if r.probe in containment and r.verdict != "skipped"
+        ]
+        passes = Counter(result.no_api for result in ran if result.verdict == "pass")
+        return [f"{passes.total()}/{len(ran)}", str(passes[True] or "")]
+
+    def _table(self, columns: Sequence[BackendInfo], gap: int) -> Table:
+        table = Table(
+            box=box.HORIZONTALS, show_edge=False, padding=(0, 0, 0, gap - 1), pad_edge=False
+        )
+        table.add_column("probe", no_wrap=True, vertical="top")
+        for column in columns:
+            name, *rest = self._heading(column, self.short)
+            heading = Text("\n").join([Text(name), *(Text(line, "not bold") for line in rest)])
+            widest = min(self._share, _WIDEST_WITH_REASONS) if self.holds_reasons else None
+            table.add_column(heading, max_width=widest, overflow="fold")
+        self._align_headings(table)
+        for probe in self._probes:
+            table.add_row(plain(probe.id), *(self._cell(column, probe.id) for column in columns))
+        if sum(probe.containment for probe in self._probes) > 1:
+            table.add_section()
+            totals = zip(*map(self._totals, columns), strict=True)
+            for title, counts in zip(_TOTALS, totals, strict=True):
+                if any(counts):
+                    table.add_row(title, *counts)
+        return table
+
+    def _align_headings(self, table: Table) -> None:
+        """rich sets headings on the bottom line, which would scatter the names."""
+        headings = [
+            Text(c.header) if isinstance(c.header, str) else c.header for c in table.columns
+        ]
+        texts = [heading for heading in headings if isinstance(heading, Text)]
+        tallest = max(text.plain.count("\n") for text in texts)
+        for column, text in zip(table.columns, texts, strict=True):
+            column.header = text + "\n " * (tallest - text.plain.count("\n"))
+
+    def _cell(self, column: BackendInfo, probe: str) -> Text:
+        result = self._cells.get((column.name, column.profile, probe))
+        if result is None:
+            return Text()
+        word = verdict_word(result, control=column.control, short=self.short)
+        if self.holds_reasons and result.verdict != "pass":
+            return Text.assemble(word, "\n", plain(result.reason, "dim"))
+        return word
