@@ -125,6 +125,13 @@ class Conformance:
             killer.join()
         assert wait_until(lambda: not sandbox.processes(), 30)
 
+    def test_a_sandbox_can_be_killed_by_its_listener(self, backend):
+        stay = program(backend, STAY, "stay")
+        with backend.create(Spec()) as sandbox:
+            outcome = sandbox.run(stay, lambda _: sandbox.kill())
+        assert outcome.stdout and outcome.exit_code != 0
+        assert wait_until(lambda: not sandbox.processes(), 30)
+
     def test_a_sandbox_that_never_ran_closes(self, backend):
         with backend.create(Spec()) as sandbox:
             sandbox.close()

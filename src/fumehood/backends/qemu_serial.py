@@ -37,7 +37,7 @@ class MicroVm(Sandbox):
         self._argv = argv
         self._boot_seconds = boot_seconds
         self._lock = threading.Lock()
-        self._reading = threading.Lock()
+        self._reading = threading.RLock()  # `on_stdout` may call `kill`.
         self._closed = False
         self._qemu: subprocess.Popen[bytes] | None = None
         self._console: deque[bytes] = deque(maxlen=8)
@@ -114,7 +114,7 @@ class MicroVm(Sandbox):
 
     def _frames(self) -> Iterator[tuple[bytes, bytes]]:
         assert self._qemu and self._qemu.stdout
-        while line := self._qemu.stdout.readline(_LONGEST_FRAME):
+        while not self._closed and (line := self._qemu.stdout.readline(_LONGEST_FRAME)):
             if frame := decode(line):
                 yield frame
             elif line.strip():
