@@ -169,4 +169,11 @@ class DaytonaSandbox(HostedSandbox):
         return None
 
     def is_refusal(self, error: Exception) -> bool:
+        import httpx
+
+        origin: BaseException | None = error
+        while origin and not isinstance(origin, httpx.ConnectError):
+            origin = origin.__cause__
+        if origin:
+            return True  # The request was never sent.
         return not self._id and getattr(error, "status_code", 0) in (400, 401, 403, 404, 422, 429)

@@ -174,7 +174,8 @@ class OpenShellSandbox(HostedSandbox):
         }.get(_status_name(error))
 
     def is_refusal(self, error: Exception) -> bool:
-        return _status_name(error) in (
+        never_sent = "failed to connect to all addresses" in str(error)
+        return never_sent or _status_name(error) in (
             "UNAUTHENTICATED",
             "PERMISSION_DENIED",
             "RESOURCE_EXHAUSTED",

@@ -19,7 +19,7 @@ class Machine:
     """
 
     def __init__(self, *, offline=False, memory_mib=None, disk_mib=None, mounts=()):
-        self._limits = [f"--data={memory_mib << 20}"] if memory_mib else []
+        self._limits = [f"--as={memory_mib << 20}"] if memory_mib else []
         self._namespaces = ["--mount", "--pid", *(["--net"] if offline else [])]
         argv = ["bwrap", "--unshare-pid", "--as-pid-1", *(["--unshare-net"] if offline else [])]
         argv += ["--proc", "/proc", "--dev", "/dev"]

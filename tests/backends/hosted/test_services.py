@@ -77,6 +77,13 @@ def test_refused_credentials(backend, service):
     assert not service.created
 
 
+def test_a_service_that_is_down(backend, service):
+    service.stop()
+    with pytest.raises(BackendError, match="the connection failed") as failure:
+        backend.create(Spec())
+    assert "cannot delete" not in str(failure.value)
+
+
 def test_rate_limit_on_create(backend, service):
     service.faults["create"] = ["limit"] * 20
     with pytest.raises(BackendError, match="rate limit or quota") as refusal:
