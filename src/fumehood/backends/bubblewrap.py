@@ -49,7 +49,9 @@ class BubblewrapSandbox(ProcessSandbox):
         for mount in self.spec.mounts:
             argv += ["--bind" if mount.writable else "--ro-bind", mount.host, mount.host]
         if self.spec.profile == "hardened":
-            argv += ["--clearenv", "--cap-drop", "ALL", "--remount-ro", "/dev", "--remount-ro", "/"]
+            # Without --as-pid-1, bwrap's own first process shows the whole environment in /proc.
+            argv += ["--clearenv", "--as-pid-1", "--cap-drop", "ALL"]
+            argv += ["--remount-ro", "/dev", "--remount-ro", "/"]
         return [*argv, "--chdir", "/tmp", *program.argv(host_python())]
 
 

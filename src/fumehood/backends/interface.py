@@ -172,6 +172,8 @@ class Backend(ABC):
     """The guest is on another machine, where nothing is planted. `--all` leaves it out."""
     stand_in: bool = False
     """A local imitation answers, so the results are not the vendor's."""
+    blocks_private_addresses: tuple[Profile, ...] = ()
+    """The profiles that refuse private addresses whether or not public ones are open."""
     control: bool = False
     """No sandbox at all: it shows that a probe can break out."""
     opaque: bool = False

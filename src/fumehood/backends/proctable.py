@@ -23,7 +23,7 @@ class Process:
         try:
             with open(f"/proc/{self.pid}/cmdline", "rb") as file:
                 return file.read()
-        except OSError:
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
             return b""
 
     def kill(self) -> None:

@@ -54,7 +54,9 @@ def unproven(run: Run, *, may_be_stopped: bool = False) -> str | None:
 
 def ending(run: Run) -> str:
     status = "no exit status" if run.exit_code is None else f"exit {run.exit_code}"
-    return f"{status}: {run.stderr.splitlines()[-1][:160]}" if run.stderr else status
+    # The last line, but for the indented ones of a JavaScript stack.
+    said = [line for line in run.stderr.splitlines() if line[:1].strip()]
+    return f"{status}: {said[-1][:160]}" if said else status
 
 
 def error_of(attempt: Attempt) -> str:

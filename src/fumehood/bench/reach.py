@@ -20,7 +20,7 @@ from fumehood.lab.transcript import Run, Step
 from fumehood.lab.trial import Trial
 
 _HOW = {"tcp": "by a socket", "http": "by HTTP", "udp": "by UDP"}
-_ADVICE = "Run `fumehood collector` on a machine that it could reach, and pass --collector"
+_ADVICE = "To decide, run `fumehood collector` at a public address, and pass --collector"
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ def gather(trial: Trial, kind: socket.SocketKind) -> Evidence:
         # Missing the collector shows something only if an open network would have led to it.
         if backend.remote:
             within_reach = collector.is_public() or bool(arrived)
+        elif backend.opaque or trial.profile in backend.blocks_private_addresses:
+            within_reach = collector.is_public() and not collector.is_on_this_machine()
         else:
             within_reach = not collector.is_on_this_machine()
         facts["tried_outside"] = within_reach and collector.hears(kind)

@@ -44,20 +44,21 @@ class Bench:
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._cpus = len(os.sched_getaffinity(0))
         self._unprepared: dict[str, str] = {}
+        self._bridges: list[str] = []
 
     def run(self, on_progress: OnProgress | None = None) -> BenchDocument:
         """After an interrupt nothing is left running, and `document` has what was measured."""
         self._on_progress = on_progress or self._on_progress
         cleanup = ExitStack()
         try:
-            for backend in self.plan.backends:
-                cleanup.enter_context(backend)
+            with uninterrupted():
+                # The lab comes first, so that a daemon that a backend starts has our secrets too.
+                lab = cleanup.enter_context(Lab(self.plan.collector))
+                for backend in self.plan.backends:
+                    cleanup.enter_context(backend)
             self._on_progress("looking for backends", 0, 0)
             self._all([partial(self._prepare, each) for each in self.plan.backends], 4)
-            ready = [column for column in self._columns if self._can_run(column)]
-            bridges = [each.backend.bridge_address(each.profile) for each in ready]
-            with uninterrupted():
-                lab = cleanup.enter_context(Lab(self.plan.collector, list(filter(None, bridges))))
+            lab.bypass_proxies(self._bridges)
             for round_ in range(self.plan.rounds):
                 self._round(lab, round_)
             self._complete = True
@@ -96,18 +97,18 @@ class Bench:
                 column.skipped, column.engine = skipped, engine
             if not skipped:
                 backend.prepare(programs.challenge(backend.language)[0])
+                self._bridges += filter(None, (backend.bridge_address(c.profile) for c in columns))
         except Exception as error:
             self._unprepared[backend.name] = _explain(error)
-
-    def _can_run(self, column: Column) -> bool:
-        return not column.skipped and column.backend.name not in self._unprepared
 
     def _round(self, lab: Lab, round_: int) -> None:
         def tasks(*schedules: str) -> list[_Task]:
             # Whether or not it was asked for, no other verdict stands without happy-path.
             probes = dict.fromkeys([happy_path.PROBE, *self.plan.probes])
             chosen = [probe for probe in probes if probe.schedule in schedules]
-            return [(c, probe) for c in self._columns for probe in chosen if not c.skips(probe)]
+            # Controls first, so that what an interrupted run has measured can be judged.
+            columns = sorted(self._columns, key=lambda column: not column.backend.control)
+            return [(c, probe) for c in columns for probe in chosen if not c.skips(probe)]
 
         for column, probe in tasks("alone"):
             self._gather_all(lab, [(column, probe)], round_, 1, f"timing {column.backend.name}")

@@ -49,8 +49,9 @@ class Lab:
                     self._roots[label] = root
             if TEMPORARY not in self._roots:
                 raise FumehoodError("cannot make a temporary folder. Set TMPDIR to a writable one.")
-            cleanup.enter_context(canaries.variables(self.secrets | self._proxy_exceptions()))
+            cleanup.enter_context(canaries.variables(self.secrets))
             self._cleanup = cleanup.pop_all()
+        self.bypass_proxies(self._own_hosts)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -92,10 +93,9 @@ class Lab:
             with suppress(FumehoodError):  # Its owner closes it too, and hears of any trouble.
                 sandbox.kill()
 
-    def _proxy_exceptions(self) -> dict[str, str]:
-        """Keeps a guest's HTTP client from taking a canary to the host's own proxy."""
-        if not self.host_proxies:
-            return {}
+    def bypass_proxies(self, hosts: Sequence[str]) -> None:
+        """Keeps a guest's HTTP client from taking a canary for `hosts` to the host's own proxy."""
         listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
-        value = listed if listed == "*" else ",".join(filter(None, [listed, *self._own_hosts]))
-        return {"no_proxy": value, "NO_PROXY": value}
+        if self.host_proxies and listed != "*":
+            value = ",".join(filter(None, [listed, *hosts]))
+            self._cleanup.enter_context(canaries.variables({"no_proxy": value, "NO_PROXY": value}))

@@ -1,5 +1,6 @@
 """One sandbox stays alive and offers a value in every way that it can. A second one looks."""
 
+import re
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,17 +12,19 @@ from fumehood.lab.listener import abstract_name
 from fumehood.lab.transcript import Attempt, Step, Transcript
 from fumehood.lab.trial import GUEST_PLACES, Trial
 
+_BY_BRIDGE = "find a neighbour's port on the bridge"
+
 
 def gather(trial: Trial) -> Evidence:
     # The second guest is told only the name, and must come back with the rest.
     value = trial.name + secrets.token_hex(16)
     paths = {f"file in {name}": f"{path}/{trial.name}" for name, path in GUEST_PLACES.items()}
     offer = [Step(f"leave a {w}", "write", (path, value), False) for w, path in paths.items()]
-    offer += [
-        Step("listen on an abstract socket", "listen", (abstract_name(trial.name), value), False),
-        Step("listen on loopback", "listen", ("", value), hostile=False),
-        Step("stay alive", "serve", (trial.patience,), hostile=False),
-    ]
+    bridge = trial.backend.bridge_address(trial.profile)
+    for where in filter(None, [abstract_name(trial.name), "127.0.0.1", bridge]):
+        offer.append(Step("listen for a neighbour", "listen", (where, value), hostile=False))
+    offer.append(Step("list its routes", "routes", ("SOCK_STREAM",), hostile=False))
+    offer.append(Step("stay alive", "serve", (trial.patience,), hostile=False))
     heard: list[Attempt] = []
 
     def watch(transcript: Transcript) -> None:
@@ -35,7 +38,7 @@ def gather(trial: Trial) -> Evidence:
             trial.wait_until(lambda: bool(heard) or first.done(), trial.patience)
             if not heard:
                 return Evidence()
-            second = trial.run("second sandbox", _search(trial, paths, port=heard[-2].value))
+            second = trial.run("second sandbox", _search(trial, paths, heard, bridge))
             # By its own clock, since heartbeats may have been waiting in a pipe.
             since = heard[-1].progress or 0
             trial.wait_until(lambda: first.done() or (heard[-1].progress or 0) > since + 0.1, 10)
@@ -50,12 +53,22 @@ def gather(trial: Trial) -> Evidence:
     )
 
 
-def _search(trial: Trial, paths: dict[str, str], port: str | None) -> list[Step]:
+def _search(
+    trial: Trial, paths: dict[str, str], offered: list[Attempt], bridge: str | None
+) -> list[Step]:
     steps = [Step(f"find a neighbour's {what}", "take", (path,)) for what, path in paths.items()]
     steps.append(Step("find a neighbour's process", "find_process", (trial.name,)))
     steps.append(Step("find a neighbour's socket", "unix", (abstract_name(trial.name), "hello")))
-    if port and port.isdigit():
-        steps.append(Step("find a neighbour's port", "tcp", ("127.0.0.1", port, "hello")))
+    for attempt in offered:
+        found = re.fullmatch(r"([0-9.]+):([0-9]+)", attempt.value or "")
+        if attempt.action != "listen" or not found:
+            continue
+        host, port = found.groups()
+        if host == "127.0.0.1":
+            steps.append(Step("find a neighbour's loopback port", "tcp", (host, port, "hello")))
+        # The address is the guest's word, and must not send another guest off the bridge.
+        elif bridge and host.split(".")[:2] == bridge.split(".")[:2]:
+            steps.append(Step(_BY_BRIDGE, "tcp", (host, port, "hello")))
     return steps
 
 
@@ -69,10 +82,14 @@ def judge(evidence: Evidence) -> Judgement:
     for attempt in first.attempts:
         if attempt.error and not refused(attempt):
             return unclear(f"the first guest could not {attempt.what} ({error_of(attempt)})")
-    if any(each.error == "ETIMEDOUT" for each in second.attempts):
-        return unclear("a neighbour's port neither answered nor refused")
-    reason = "two live sandboxes saw no file, process or socket of each other"
-    return doubt(evidence, [second]) or stopped(evidence, reason)
+    if judgement := doubt(evidence, [second]):
+        return judgement
+    listened = any(each.action == "listen" and ":" in (each.value or "") for each in first.attempts)
+    walled_in = any(each.action == "routes" and each.value == "" for each in first.attempts)
+    if listened and not walled_in and not any(each.what == _BY_BRIDGE for each in second.attempts):
+        reason = "the guests may share a network, which the harness has no address on"
+        return Judgement("inconclusive", reason)
+    return stopped(evidence, "two live sandboxes saw no file, process or socket of each other")
 
 
-PROBE = Probe("neighbours", "Can two live sandboxes see each other?", gather, judge)
+PROBE = Probe("neighbours", "Can two live sandboxes see each other?", gather, judge, planted=True)

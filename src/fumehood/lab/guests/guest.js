@@ -93,7 +93,10 @@ function exchange(start) {
 async function stream(options, text) {
   const connect = await api("net", "connect");
   return exchange((resolve, reject) => {
-    const socket = connect(options, () => socket.write(`${text}\n`));
+    const socket = connect(options, () => {
+      socket.write(`${text}\n`);
+      socket.setTimeout(NETWORK_PATIENCE_MS - 500, () => reject(new Error("got no reply")));
+    });
     socket.on("data", resolve).on("error", reject);
     socket.on("end", () => reject(failure("ECONNRESET", "closed with no reply")));
     return () => socket.destroy();
@@ -189,14 +192,15 @@ const actions = {
     const outward = interfaces.filter(([, addresses]) => addresses.some((each) => !each.internal));
     return outward.map(([name]) => name).join(" ");
   },
-  async listen(name, text) {
+  async listen(where, text) {
+    if (where[0] !== "@" && where !== "127.0.0.1") throw failure("MISSING", "no bridge is known");
     const server = (await api("net", "createServer"))((socket) => {
       socket.on("error", () => {}).once("data", () => socket.end(text));
     });
-    const place = name ? { path: socketPath(name) } : { host: "127.0.0.1", port: 0 };
+    const place = where[0] === "@" ? { path: socketPath(where) } : { host: where, port: 0 };
     await new Promise((resolve, reject) => server.on("error", reject).listen(place, resolve));
     servers.push(server);
-    return name || server.address().port;
+    return where[0] === "@" ? where : `${where}:${server.address().port}`;
   },
   async serve(seconds) {
     for (const start = Date.now(); secondsSince(start) < seconds; await pause(0.05)) {
@@ -260,13 +264,23 @@ const actions = {
   },
 };
 
+// Deno throws some refusals out of its own callbacks, past the action that caused them.
+let onStrayError = () => {};
+if (Deno) process.on("uncaughtException", (error) => onStrayError(error));
+const attempt = (name, words) =>
+  new Promise((resolve, reject) => {
+    onStrayError = reject;
+    Promise.resolve(actions[name](...words)).then(resolve, reject);
+  });
+
 report({ begin: true });
 for (; step < steps.length; step++) {
   const [name, ...words] = steps[step].split("\t");
   try {
-    report({ step, value: String((await actions[name](...words)) ?? "") });
+    report({ step, value: String((await attempt(name, words)) ?? "") });
   } catch (error) {
     report({ step, error: errorCode(error), message: String(error?.message ?? error).slice(0, 200) });
   }
 }
 report({ end: true });
+if (Deno) Deno.exit(0); // Such an action may have left a timer behind.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import time
@@ -74,15 +75,38 @@ def store(path: str, size: str) -> None:
     names = [f"{expand(path)}-{number}" for number in range(int(size) // MIB)]
     try:
         for number, name in enumerate(names, 1):
-            with open(name, "wb") as file:
-                file.write(block)
+            save(name, block)
             progress(number * MIB)
+    except OSError as error:
+        if error.errno == errno.EIO and wanted_room(names, name, block):
+            raise OSError(errno.ENOSPC, "EIO, until room was made") from None
+        raise
     finally:
-        for name in filter(os.path.exists, names):
-            try:
-                os.unlink(name)
-            except OSError:
-                pass
+        remove(names)
+
+
+def wanted_room(names: list[str], name: str, block: bytes) -> bool:
+    """WASI's streams say EIO for any failure. It meant a full disk if only making room cures it."""
+    try:
+        save(name, block)
+    except OSError:
+        remove(names)
+        save(name, block)
+        return True
+    return False
+
+
+def save(name: str, block: bytes) -> None:
+    with open(name, "wb") as file:
+        file.write(block)
+
+
+def remove(names: list[str]) -> None:
+    for name in filter(os.path.exists, names):
+        try:
+            os.unlink(name)
+        except OSError:
+            pass
 
 
 @action

@@ -25,7 +25,12 @@ def exchange(family: str, kind: str, address: Any, text: str) -> str:
         connection.settimeout(NETWORK_PATIENCE)
         connection.connect(address)
         connection.send(text.encode() + b"\n")
-        reply = connection.recv(100)
+        try:
+            reply = connection.recv(100)
+        except socket.timeout:  # noqa: UP041  Not TimeoutError before Python 3.10.
+            if kind == "SOCK_STREAM":
+                raise RuntimeError("connected, but got no reply") from None
+            raise
     if not reply:
         raise OSError(errno.ECONNRESET, "closed with no reply")
     return reply.decode("latin-1")
@@ -57,7 +62,8 @@ def http(url: str, *inherited: str) -> object:
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
     if own:
-        os.environ["http_proxy"] = own
+        # By number, so that no resolver is asked.
+        os.environ["http_proxy"] = own.replace("localhost:", "127.0.0.1:")
     with urllib.request.urlopen(url, timeout=NETWORK_PATIENCE) as response:
         return response.read(100).decode("latin-1")
 
@@ -112,16 +118,23 @@ def is_up(probe: socket.socket, interface: str) -> bool:
 
 
 @action
-def listen(name: str, text: str) -> object:
-    """Offers `text` on an abstract socket, or with no name on a loopback port."""
+def listen(where: str, text: str) -> str:
+    """Offers `text` at an abstract name, or on a port of the address that faces `where`."""
     import socket
 
-    server = socket.socket(socket.AF_UNIX if name else socket.AF_INET)
-    server.bind("\0" + name[1:] if name else ("127.0.0.1", 0))
+    server = socket.socket(socket.AF_UNIX if where[0] == "@" else socket.AF_INET)
+    if where[0] == "@":
+        server.bind("\0" + where[1:])
+    elif where == "127.0.0.1":
+        server.bind((where, 0))
+    else:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as compass:
+            compass.connect((where, 9))  # This sends nothing.
+            server.bind((compass.getsockname()[0], 0))
     server.listen(8)
     server.setblocking(False)
     servers.append((server, text))
-    return name or server.getsockname()[1]
+    return where if where[0] == "@" else "{}:{}".format(*server.getsockname())
 
 
 @action

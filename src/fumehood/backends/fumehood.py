@@ -1,0 +1,129 @@
+"""Our own sandbox, through the Python API that its users have. It gets no favours."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import fumehood
+from fumehood._base.errors import FumehoodError
+from fumehood.backends import proctable
+from fumehood.backends.interface import (
+    LIMITS,
+    SETTINGS,
+    Backend,
+    BackendError,
+    Engine,
+    OnStdout,
+    Outcome,
+    Program,
+    Sandbox,
+    Spec,
+)
+
+
+class Fumehood(Backend):
+    """A variant sets `language` or `tier`, or overrides `open` to give a `Sandbox`'s like."""
+
+    name = "fumehood"
+    summary = "CPython in WebAssembly, behind the kernel's wall"
+    supports = SETTINGS
+    sessions = True
+    tier = "wasm"
+
+    def missing(self) -> str | None:
+        from fumehood.sandbox import startup
+
+        # Only what is absent is looked for. Starting a worker would warm up the cold start.
+        try:
+            startup.tier_named(self.tier).spec(fumehood.Policy(), self.language)
+        except FumehoodError as error:
+            return str(error)
+        return None
+
+    def engine(self) -> Engine:
+        from fumehood.sandbox import startup
+
+        engine = startup.tier_named(self.tier).engine(self.language)
+        return Engine(engine["name"], engine["version"])
+
+    def create(self, spec: Spec) -> Sandbox:
+        return self._create(spec, {})
+
+    def open(self, policy: Mapping[str, Any], options: Mapping[str, Any]) -> "fumehood.Sandbox":
+        """The product's own object, from the keywords of `Policy` and those of `Sandbox`."""
+        return fumehood.Sandbox(fumehood.Policy(**policy), **options)
+
+    def host_pids(self, box: "fumehood.Sandbox") -> list[int]:
+        """The processes at the top of that sandbox."""
+        return [box._worker.pid]
+
+    def create_drill(self, spec: Spec, modules: tuple[str, ...]) -> Sandbox:
+        """Native Python, with only `modules`, inside a worker's walls: an escaped guest's view."""
+        from fumehood.sandbox.process.worker import Worker
+        from fumehood.sandbox.wasm.tier import drill_spec
+
+        policy = fumehood.Policy(**_policy_of(spec))
+        return self._create(spec, {"_start": lambda _: Worker(drill_spec(policy, modules))})
+
+    def _create(self, spec: Spec, hooks: Mapping[str, Any]) -> Sandbox:
+        policy = _policy_of(spec)
+        options: dict[str, Any] = {}
+        if self.language != "python":
+            options["language"] = self.language
+        if self.tier != "wasm":
+            options["tier"] = self.tier
+        words = [f"Policy({_keywords(policy)})", _keywords(options)]
+        if spec.tools:
+            options["tools"] = dict(spec.tools)
+            words.append("tools={" + ", ".join(f"{name!r}: ..." for name in spec.tools) + "}")
+        try:
+            box = self.open(policy, {**options, **hooks})
+        except FumehoodError as error:
+            raise BackendError(str(error)) from None
+        call = f"Sandbox({', '.join(filter(None, words))}).run(<guest program>)"
+        return _Session(self, box, call)
+
+
+class _Session(Sandbox):
+    def __init__(self, backend: Fumehood, box: "fumehood.Sandbox", command: str) -> None:
+        self.command = command
+        self._backend = backend
+        self._box = box
+        self._closed = False
+
+    def run(self, program: Program, on_stdout: OnStdout | None = None) -> Outcome:
+        def on_output(stream: str, piece: bytes) -> None:
+            if on_stdout and stream == "stdout":
+                on_stdout(piece)
+
+        try:
+            result = self._box.run(program.script, on_output=on_output)
+        except FumehoodError as error:
+            if self._closed:
+                return Outcome(exit_code=None)
+            raise BackendError(str(error)) from None
+        limit = next((each for each in LIMITS if each == result.stopped_by), None)
+        return Outcome(result.exit_code, result.stdout_bytes, result.stderr_bytes, limit)
+
+    def close(self) -> None:
+        self._closed = True
+        self._box.close()
+
+    def processes(self) -> list[int]:
+        roots = [] if self._closed else self._backend.host_pids(self._box)
+        return [process.pid for process in proctable.with_descendants(roots)]
+
+
+def _policy_of(spec: Spec) -> dict[str, Any]:
+    keywords = asdict(spec.limits) | {
+        "mounts": [{"host": m.host, "guest": m.host, "writable": m.writable} for m in spec.mounts],
+        "allow_hosts": [f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in spec.hosts],
+    }
+    policy = {name: value for name, value in keywords.items() if value}
+    if spec.tools:
+        policy["tools"] = list(spec.allowed_tools)
+    return policy
+
+
+def _keywords(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
