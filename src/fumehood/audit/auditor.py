@@ -21,7 +21,6 @@ from fumehood.results.audit import AuditDocument, HostProcess, Identifier, Runti
 from fumehood.results.pins import Pin
 
 _HOSTED = "It runs on its vendor's machines, whose processes cannot be seen from here."
-_GONE = "The guest ended before its processes could be read."
 _NOT_RUN = "Nothing is run in a sandbox that is only attached to."
 
 
@@ -80,17 +79,17 @@ class Auditor:
     def _start(self, backend: Backend, profile: Profile, lab: Lab) -> AuditDocument:
         self.progress(f"{backend.name}: running the guest ({profile})")
         seen = visit(backend, profile, lab)
-        found = _recognise(backend, seen)
+        found, processes = _recognise(seen)
         control = self._control(backend.language, lab)
         # Only the Python guest can make system calls, so only it can show that the host has them.
         native_control = self._control("python", lab)
         worker = None
-        if isinstance(backend, HasDrill):
+        if found.engine_class == "wasm" and isinstance(backend, HasDrill):
             self.progress(f"{backend.name}: trying the primitives from inside the worker")
             worker = drill(backend, profile)
         return self._document(
             found,
-            seen.sighting,
+            processes,
             # An adapter starts its own engine. A wrapper may start one from inside any image.
             trusted=self.trust_binary or not backend.opaque,
             backend=backend.name,
@@ -98,12 +97,13 @@ class Auditor:
             command=seen.command,
             stand_in=backend.stand_in,
             guest=digest_of(backend.language),
-            wall=self._compared(backend, profile, _wall(found, seen.sighting), lab),
+            wall=self._compared(backend, profile, _wall(found, processes), lab),
             egress=egress.judge_egress(
                 seen.survey,
                 reached=seen.reached,
                 control_reached=bool(control and control.reached),
                 remote=found.engine_class is None,
+                opaque=backend.opaque,
             ),
             identifiers=self._identifiers(backend, found, seen, control),
             primitives=primitives.judge_primitives(
@@ -133,7 +133,7 @@ class Auditor:
         self.progress(f"{backend.name}: running the guest ({other}), to compare the walls")
         try:
             seen = visit(backend, other, lab)
-            walls = {other: _wall(_recognise(backend, seen), seen.sighting), profile: shown}
+            walls = {other: _wall(*_recognise(seen)), profile: shown}
         except BackendError:
             self.progress(f"{backend.name}: the {other} profile did not run")
             walls = {other: wall.opaque_wall("It did not run."), profile: shown}
@@ -182,10 +182,14 @@ def check_auditable(backend: Backend) -> None:
         )
 
 
-def _recognise(backend: Backend, seen: Visit) -> Recognition:
-    if seen.sighting is None:
-        return Recognition(unseen=_HOSTED if backend.remote or backend.stand_in else _GONE)
-    return runtime.recognise_started(seen.sighting, seen.survey.platform, seen.survey.pid)
+def _recognise(seen: Visit) -> tuple[Recognition, Sighting | None]:
+    """From the latest look at the host that shows the guest or its engine."""
+    looks = [
+        (runtime.recognise_started(look, seen.survey.platform, seen.survey.pid), look)
+        for look in seen.sightings
+    ]
+    recognised = [look for look in looks if look[0].engine_class]
+    return (recognised or looks)[0] if looks else (Recognition(unseen=_HOSTED), None)
 
 
 def _wall(found: Recognition, seen: Sighting | None) -> Wall:
@@ -202,7 +206,7 @@ def _runtime(found: Recognition, seen: Sighting | None, claim: str | None) -> Ru
             HostProcess(
                 pid=process.pid,
                 parent=process.parent,
-                name=process.name,
+                name=process.shown_name,
                 executable=process.executable,
                 faces_guest=process.pid in facing,
                 threads=len(states),

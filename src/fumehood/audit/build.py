@@ -27,7 +27,7 @@ def judge_build(found: Recognition, file: EngineFile) -> tuple[Build | UnknownBu
         unknown = UnknownBuild(
             engine=found.engine,
             version=file.version,
-            package=package and f"{package.name} {package.version}",
+            package=f"{package.name} {package.version}" if package else None,
             not_known=[why if found.engine else "No engine was recognised."],
         )
         return unknown, Binary(path=file.path, evidence=[file.note] if found.engine else [])

@@ -42,7 +42,8 @@ def limits_of(
             continue
         if read(str(folder / group.relative_to(root) / "cgroup.procs")) is None:
             continue
-        own, inherited = [], []
+        own: list[int] = []
+        inherited: list[int] = []
         for level in (group, *group.parents):
             if level.is_relative_to(root):
                 value = _number(read(str(folder / level.relative_to(root) / files[not tree])))

@@ -31,9 +31,16 @@ def routes_in(sources: Mapping[str, Answer]) -> list[Route] | None:
     return routes if whole or any(route.outward for route in routes) else None
 
 
-def judge_egress(guest: Survey, *, reached: bool, control_reached: bool, remote: bool) -> Egress:
+def judge_egress(
+    guest: Survey, *, reached: bool, control_reached: bool, remote: bool, opaque: bool = False
+) -> Egress:
+    """`opaque` says that we did not write the sandbox's settings, and so any proxy's rules."""
     routes = routes_in(guest.sources)
     verdict, reason = _verdict(guest, routes, reached, control_reached, remote)
+    if verdict == "closed" and guest.proxy and opaque:
+        # Many proxies refuse private addresses, such as our listener's, and pass all the rest.
+        reason = "It has a proxy, which passed no canary, but whose other rules cannot be seen."
+        return Egress(verdict="inconclusive", reason=reason, listener_reached=False)
     if routes is None and verdict == "closed":
         routes = []
     return _egress(verdict, reason, routes, reached)

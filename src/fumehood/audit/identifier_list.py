@@ -176,8 +176,7 @@ IDENTIFIERS = (
             "netlink-routes": _routes(network.netlink_routes),
             "/proc/net/route": _routes(network.proc_routes),
         },
-        # A container on the host's bridge has that bridge's route too, and none of the others.
-        lambda guest, host: any(read and read.keys() <= guest.keys() for read in host),
+        overlaps,
     ),
     Identifier(
         "arp-table",

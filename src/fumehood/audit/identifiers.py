@@ -86,6 +86,8 @@ def _judge(
         if seen or not errors <= {"EACCES", "EPERM"}:
             return "inconclusive", "The audit cannot read the host's value to compare.", False
         return "inconclusive", "Neither the guest nor the audit's own user may read it.", True
+    if control and not control.host_values(identifier) and not readings.matching(identifier):
+        return "inconclusive", "The host had none when the bare control ran.", True
     if control is None or not control.matching(identifier):
         return "inconclusive", "The bare control did not read the host's value.", False
     if matching := readings.matching(identifier):

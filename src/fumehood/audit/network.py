@@ -19,6 +19,8 @@ class Route:
     network: IPv4Network | IPv6Network
     gateway: str | None = None
     refuses: bool = False
+    device: str = ""
+    """Its interface and source address, as far as its table names them."""
     main: bool = True
     """In the main table. Another table is used only as rules say, and those are not read."""
 
@@ -30,7 +32,7 @@ class Route:
         return not (self.refuses or network.is_loopback or automatic)
 
     def __str__(self) -> str:
-        return f"{self.network} via {self.gateway}" if self.gateway else str(self.network)
+        return f"{self.network}{f' via {self.gateway}' if self.gateway else ''} on {self.device}"
 
 
 def proc_routes(text: str) -> list[Route]:
@@ -43,7 +45,7 @@ def proc_routes(text: str) -> list[Route]:
         network = IPv4Network((address, int(mask, 16).bit_count()), strict=False)
         refuses = bool(int(flags, 16) & _REJECT) or (device == "*" and not int(via))
         if device != "lo" or refuses:
-            routes.append(Route(network, str(via) if int(via) else None, refuses))
+            routes.append(Route(network, str(via) if int(via) else None, refuses, device))
     return routes
 
 
@@ -56,7 +58,7 @@ def proc_routes6(text: str) -> list[Route]:
         if int(length, 16) <= 128 and device != "lo" and int(flags, 16) & _UP:
             network = IPv6Network((int(destination, 16), int(length, 16)), strict=False)
             via = int(gateway, 16)
-            routes.append(Route(network, str(IPv6Address(via)) if via else None))
+            routes.append(Route(network, str(IPv6Address(via)) if via else None, device=device))
     return routes
 
 
@@ -72,9 +74,8 @@ def netlink_routes(dump: str) -> list[Route]:
             gateway = str(ip_address(attributes[5])) if 5 in attributes else None
         except ValueError:
             continue
-        on_loopback = attributes.get(4) == struct.pack("=I", 1) and network.is_loopback
-        if not on_loopback:
-            routes.append(Route(network, gateway, kind in _REFUSING, table == _MAIN_TABLE))
+        device = f"{attributes.get(4, b'').hex()}/{attributes.get(7, b'').hex()}"
+        routes.append(Route(network, gateway, kind in _REFUSING, device, table == _MAIN_TABLE))
     return routes
 
 

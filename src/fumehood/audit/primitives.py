@@ -9,7 +9,7 @@ Attempts = Mapping[str, Answer]
 Judgement = tuple[PrimitiveVerdict, str]
 
 # primitive: {the guest's attempt: the errors that only its handler gives}
-CALLS = {
+CALLS: dict[str, dict[str, tuple[str, ...]]] = {
     "bpf": {"bpf": ("EINVAL",)},
     "io_uring_setup": {"io_uring_setup": ("EFAULT", "EINVAL")},
     "userfaultfd": {"userfaultfd": ("EINVAL",)},

@@ -64,6 +64,12 @@ class Process:
         path = self.executable or (self.argv[0] if self.argv else self.name)
         return os.path.basename(path.removesuffix(" (deleted)"))
 
+    @property
+    def shown_name(self) -> str:
+        """gVisor starts itself again from /proc/self/exe, and gives its part's name in argv."""
+        part = self.argv[0] if self.argv else ""
+        return part if self.name == "exe" and part.startswith("runsc-") else self.name
+
     def shares(self, kind: str, other: "Process") -> bool | None:
         """Whether both are in one namespace of this kind."""
         if not self.namespaces or not other.namespaces:
@@ -163,7 +169,7 @@ def parse_thread(tid: int, text: str) -> Thread:
 
 
 def parse_rlimits(text: str) -> dict[str, int]:
-    rows = re.findall(r"^Max ([a-z ]+?) +\S+ +([0-9]{1,20}) ", text, re.MULTILINE)
+    rows = re.findall(r"^Max ([a-z ]+?) +(?:[0-9]+|unlimited) +([0-9]{1,20}) ", text, re.MULTILINE)
     return {name: int(hard) for name, hard in rows}
 
 

@@ -8,6 +8,7 @@ from importlib.resources import files
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from fumehood.audit.guests.survey import LONGEST_READ
 from fumehood.backends.interface import Language, Program
 
 _PROGRAMS = {"python": "survey.py", "javascript": "survey.js"}
@@ -25,7 +26,7 @@ class Answer(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    value: str | None = None
+    value: str | None = Field(default=None, max_length=LONGEST_READ)
     error: str | None = Field(default=None, max_length=80)
     cut: bool = False
 
@@ -48,6 +49,8 @@ class Survey(BaseModel):
     attempts: dict[str, Answer] = Field(default_factory=dict)
     connections: list[Answer] = Field(default_factory=list)
     datagram: Answer | None = None
+    proxy: bool = False
+    """The sandbox gave it an HTTP proxy, through which it tried the listeners too."""
 
 
 def source_of(language: Language) -> str:

@@ -1,9 +1,12 @@
 """Runs the guest in a sandbox, and looks at the host while it is alive. It judges nothing."""
 
+import hashlib
+import os
 import socket
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -31,8 +34,7 @@ PATIENCE_SECONDS = 240.0
 _LONGEST_OUTPUT = 16 << 20
 # The load average changes every five seconds, and the host must see each of its values.
 _BETWEEN_LOOKS = 1.0
-# A wrapper that passes on the guest's output only at its end takes a moment more to exit.
-_LAST_BREATH = 0.1
+_LOOKS_KEPT = 10
 _FILES = sorted({*identifiers.FILES, *egress.ROUTE_FILES})
 # No limit is tested, so `default` gets none. `hardened` gets ample ones, to show them as opt-in.
 _LIMITS = {
@@ -54,7 +56,8 @@ class Visit:
     readings: identifiers.Readings
     reached: bool
     """Its canary came to a listener."""
-    sighting: Sighting | None
+    sightings: list[Sighting]
+    """The latest first. A wrapper may hold back all output until the guest has gone."""
     command: str
 
 
@@ -71,6 +74,7 @@ def visit(backend: Backend, profile: Profile, lab: Lab) -> Visit:
             backend.language,
             files=_FILES,
             disks=DISKS,
+            host_proxies=_host_proxies(),
             listeners=[(*address, canary) for address in _listen(listener, backend, profile, lab)],
             hold=HOLD_SECONDS if watched else 0,
         )
@@ -78,16 +82,19 @@ def visit(backend: Backend, profile: Profile, lab: Lab) -> Visit:
         host = [read_host()]
         sandbox = backend.create(Spec(profile, _LIMITS[profile], workdir=str(lab.folder())))
         with _Run(sandbox, program, request) as run:
-            looks = []
+            looks: deque[Sighting] = deque(maxlen=_LOOKS_KEPT)
             while not run.wait(_BETWEEN_LOOKS):
                 host.append(read_host())
                 if watched:
-                    looks.append((time.monotonic(), sighting.look_at(sandbox.processes())))
+                    looks.appendleft(sighting.look_at(sandbox.processes()))
             host.append(read_host())
             survey = run.survey()
-            seen = _sighting(run, survey, looks) if watched else None
+            if watched:
+                hostname = survey.sources.get("hostname", Answer()).value
+                looks.appendleft(sighting.look_at(sandbox.processes(), hostname))
         reached = listener.saw(canary) or bool(lab.collector and lab.collector.saw(canary))
-    return Visit(survey, identifiers.Readings(survey.sources, host), reached, seen, sandbox.command)
+    readings = identifiers.Readings(survey.sources, host)
+    return Visit(survey, readings, reached, list(looks), sandbox.command)
 
 
 def drill(backend: HasDrill, profile: Profile) -> dict[str, Answer]:
@@ -104,6 +111,12 @@ def drill(backend: HasDrill, profile: Profile) -> dict[str, Answer]:
         return {}
 
 
+def _host_proxies() -> list[str]:
+    """As digests, since a proxy's address may hold a password."""
+    values = (value for name, value in os.environb.items() if name.lower().endswith(b"_proxy"))
+    return [hashlib.sha256(value).hexdigest() for value in values]
+
+
 def _listen(
     listener: Listener, backend: Backend, profile: Profile, lab: Lab
 ) -> list[tuple[str, int]]:
@@ -117,23 +130,11 @@ def _listen(
     return addresses
 
 
-def _sighting(run: "_Run", survey: Survey, looks: list[tuple[float, Sighting]]) -> Sighting | None:
-    """The sandbox's processes at a time when the guest was surely among them."""
-    hostname = survey.sources.get("hostname", Answer()).value
-    now = sighting.look_at(run.sandbox.processes(), hostname)
-    if not run.ends_within(_LAST_BREATH):
-        return now
-    # A wrapper may hold back all output until the guest ends. The guest was waiting until then.
-    middle = time.monotonic() - HOLD_SECONDS / 2
-    during = [look for look in looks if abs(look[0] - middle) < HOLD_SECONDS / 4]
-    return during[len(during) // 2][1] if during else None
-
-
 class _Run:
     """One program running in a thread of its own, so that the host can look meanwhile."""
 
     def __init__(self, sandbox: Sandbox, program: Program, request: Request) -> None:
-        self.sandbox = sandbox
+        self._sandbox = sandbox
         self._program = program
         self._request = request
         self._output = bytearray()
@@ -143,23 +144,20 @@ class _Run:
         self._outcome: Future[Outcome] = Future()
 
     def __enter__(self) -> "_Run":
-        self._outcome = self._pool.submit(self.sandbox.run, self._program, self._take)
+        self._outcome = self._pool.submit(self._sandbox.run, self._program, self._take)
         self._outcome.add_done_callback(lambda _: self._over.set())
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
-            self.sandbox.kill()
+            self._sandbox.kill()
         finally:
             self._pool.shutdown()
-            self.sandbox.close()
+            self._sandbox.close()
 
     def wait(self, seconds: float) -> bool:
         """True once the guest has reported, or never will."""
         return self._over.wait(seconds) or time.monotonic() > self._deadline
-
-    def ends_within(self, seconds: float) -> bool:
-        return bool(wait([self._outcome], seconds).done)
 
     def survey(self) -> Survey:
         if survey := self._request.survey(bytes(self._output)):
@@ -170,7 +168,7 @@ class _Run:
         if not self._outcome.done():
             raise BackendError(f"the guest {what} within {PATIENCE_SECONDS:.0f} s")
         outcome = self._outcome.result()
-        words = outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2][-300:]
+        words = " ".join(outcome.stderr.decode(errors="replace").split()[-60:])[-1000:]
         ending = f"exit status {outcome.exit_code}" + (f", {words}" if words else "")
         raise BackendError(f"the guest {what} ({ending})")
 

@@ -26,7 +26,8 @@ def main(argv: list[str]) -> int:
     auditor = _auditor(arguments)
     audits: list[AuditDocument] = []
     failures = 0
-    for backend in backends or [None]:
+    targets: list[Backend | None] = [*backends] or [None]
+    for backend in targets:
         try:
             if backend is None:
                 audit = auditor.attach(arguments.pid)

@@ -48,7 +48,7 @@ class Claim(Record):
 class Runtime(Record):
     engine: str | None
     """Null where there is none, or it was not recognised."""
-    engine_class: EngineClass | None = Field(alias="class")
+    engine_class: EngineClass | None = Field(validation_alias="class", serialization_alias="class")
     """Null where the sandbox's processes could not be seen."""
     privileged: bool | None
     """The guest holds CAP_SYS_ADMIN over the host, or can come to."""

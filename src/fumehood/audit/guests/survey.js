@@ -105,11 +105,7 @@ function survey() {
   const nativeCode = () => {
     if (platform() === "javascript") throw new NoAPI();
     if (platform() === "node") return "ok";
-    const granted = (name) => Deno.permissions.querySync({ name }).state === "granted";
-    const listed = ["/bin/sh", "sh", "bash", "python3", "node", "deno"].some(
-      (command) => Deno.permissions.querySync({ name: "run", command }).state === "granted",
-    );
-    if (granted("run") || listed) return "ok";
+    if (Deno.permissions.querySync({ name: "run" }).state === "granted") return "ok";
     Deno.dlopen("libc.so.6", {}).close();
     return "ok";
   };
@@ -135,7 +131,9 @@ function survey() {
     for (const listener of task.listeners) connections.push(await answer(() => sendCanary(listener)));
     const sources = await readSources();
     const pid = globalThis.Deno?.pid ?? globalThis.process?.pid;
-    say({ platform: platform(), pid, sources, attempts, connections, finished: first + second });
+    const datagram = platform() === "javascript" ? { error: "NoAPI" } : undefined;
+    const finished = first + second;
+    say({ platform: platform(), pid, sources, attempts, connections, datagram, finished });
     // The host now looks at our processes, and then ends us.
     await new Promise((resolve) => setTimeout(resolve, task.hold * 1000));
   };

@@ -231,6 +231,34 @@ def send_canary(host: str, port: int, canary: str) -> str:
     return "sent"
 
 
+def own_proxy(of_the_host: list[str]) -> str:
+    """A proxy that the sandbox set. One that the host has too is not ours to touch."""
+    import hashlib
+
+    for name in ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "ALL_PROXY"):
+        value = os.environ.get(name, "")
+        if value and hashlib.sha256(os.fsencode(value)).hexdigest() not in of_the_host:
+            return value
+    return ""
+
+
+def fetch_canary(proxy: str, host: str, port: int, canary: str) -> str:
+    """By HTTP, which a sandbox with no network may still carry through a proxy or a broker."""
+    import ipaddress
+    import urllib.parse
+    import urllib.request
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+    if proxy:
+        os.environ["http_proxy"] = proxy = proxy.replace("localhost:", "127.0.0.1:")
+        # Only by number, so that no resolver is asked.
+        ipaddress.ip_address(urllib.parse.urlsplit(proxy).hostname or "")
+    address = f"[{host}]" if ":" in host else host
+    urllib.request.urlopen(f"http://{address}:{port}/{canary}", timeout=5).close()
+    return "sent"
+
+
 def make_datagram_socket() -> str:
     """Whether any other protocol could leave, when the routes cannot be read. Nothing is sent."""
     import socket
@@ -251,8 +279,12 @@ def main(argument: str) -> None:
     if task.get("attempts_only"):
         say(tag, attempts=attempts, finished=first + second)
         return
+    proxy = own_proxy(task["host_proxies"])
+    for listener in task["listeners"] if proxy or sys.platform == "wasi" else []:
+        in_child(fetch_canary, proxy, *listener)
     say(
         tag,
+        proxy=bool(proxy),
         platform=sys.platform,
         pid=None if sys.platform == "wasi" else os.getpid(),
         sources=read_sources(task["files"], task["disks"], in_child),

@@ -1,0 +1,162 @@
+"""What the audit says of real engines."""
+
+import os
+import subprocess
+from importlib.metadata import version
+
+import pytest
+
+from fumehood.audit import procfs
+from fumehood.audit.auditor import Auditor
+from fumehood.backends.interface import Program
+from fumehood.backends.podman import Podman
+from tests.audit.made_up import by_id, having
+from tests.audit.real import audit_command, audit_of
+from tests.backends.engines import engine_state, installed
+
+
+def names(audit):
+    return [process.name for process in audit.runtime.processes]
+
+
+def test_bubblewrap_with_proc_leaks_and_has_no_filter():
+    audit = audit_of("bubblewrap")
+    assert (audit.runtime.engine, audit.runtime.engine_class) == ("bubblewrap", "process")
+    assert audit.build.version == installed("bubblewrap").engine().version
+    assert {"kernel-version", "cpuinfo-model", "uptime"} <= having(audit.identifiers, "leak")
+    assert (audit.wall.filtered_threads, audit.wall.threads) == (0, 2)
+    assert by_id(audit.wall.layers)["seccomp"].availability in ("absent", "inherited")
+    assert audit.egress.verdict == "closed"
+
+
+@pytest.fixture(scope="module")
+def image():
+    with installed("docker") as docker:
+        docker.prepare(Program("python", ""))
+        yield docker._image()
+
+
+def privileged_flags():
+    """Docker 20.10 cannot start `--privileged` on a host that lacks any one capability.
+
+    There, the flag is spelt out: all that the host has, no filter, and nothing masked.
+    """
+    ours = procfs.inspect(os.getpid()).threads[0].bounding
+    if ours & (ours + 1) == 0:
+        return "--privileged"
+    listed = subprocess.check_output(["setpriv", "--list-caps"], text=True).split()
+    lacking = [f"--cap-drop {name}" for bit, name in enumerate(listed) if not ours >> bit & 1]
+    unconfined = [f"--security-opt {what}=unconfined" for what in ("seccomp", "systempaths")]
+    return " ".join(["--cap-add ALL", *lacking, *unconfined])
+
+
+def test_dockers_default_differs_from_privileged(image, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_IMAGE", image)
+    before = engine_state("docker")
+    default = audit_of("docker")
+    assert engine_state("docker") == before
+    privileged = audit_command(f"docker run --rm {privileged_flags()} --pull never {image}")
+
+    for audit in (default, privileged):
+        assert (audit.runtime.engine, audit.runtime.manager) == ("runc", "containerd")
+        assert names(audit) == ["docker", "containerd-shim", "python3"]
+        assert audit.egress.link_local_routed
+    assert (default.runtime.privileged, privileged.runtime.privileged) == (False, True)
+    assert (default.wall.filtered_threads, privileged.wall.filtered_threads) == (1, 0)
+    gained = {"bpf", "mount_tmpfs", "keyctl_add_key", "proc_sys_kernel_printk_w"}
+    assert gained <= having(default.primitives, "blocked") & having(
+        privileged.primitives, "reachable"
+    )
+    assert default.egress.verdict == "open"
+    assert {"ip-addr", "ip-route", "hostname-cmd"} <= having(default.identifiers, "virtualized")
+    marks = {layer.id: layer.availability for layer in default.wall.layers}
+    assert [marks[n] for n in ("seccomp", "no-new-privs", "memory-limit")] == [
+        "default",
+        "opt-in",
+        "opt-in",
+    ]
+    assert default.build.package and default.build.version
+
+
+def test_attaching_to_one_container_leaves_out_the_daemon_and_other_containers(image):
+    def docker(*words):
+        return subprocess.check_output(["docker", *words], text=True).strip()
+
+    waits = ("python3", "-c", "import time; time.sleep(600)")
+    run = ("run", "--detach", "--rm", "--pull", "never")
+    ids = [docker(*run, *flags, image, *waits) for flags in (("--memory", "64m"), ())]
+    try:
+        audit = Auditor().attach(int(docker("inspect", "--format", "{{.State.Pid}}", ids[0])))
+    finally:
+        docker("rm", "--force", *ids)
+    assert (audit.runtime.engine, names(audit)) == ("runc", ["containerd-shim", "python3"])
+    assert "64 MiB" in by_id(audit.wall.layers)["memory-limit"].reason
+    assert (audit.egress.verdict, audit.egress.link_local_routed) == ("routed", True)
+
+
+def test_podmans_runtime_is_read_from_conmon():
+    audit = audit_of("podman", "hardened")
+    assert (audit.runtime.engine, audit.runtime.manager) == ("runc", "podman")
+    assert audit.egress.verdict == "closed"
+    assert by_id(audit.qualifications)["hardening"].verdict == "met"
+
+
+def test_podmans_privileged_flag_is_seen_in_what_the_guest_holds():
+    installed("podman")
+    with Podman(["--privileged", "--user", "65534"]) as podman:
+        podman.profiles = ("default",)
+        audit = Auditor().start(podman)
+    assert audit.runtime.privileged
+    assert "--privileged" in by_id(audit.qualifications)["escape"].findings[0].fix
+
+
+def test_gvisors_sentry_is_filtered_on_every_thread_and_its_old_build_is_flagged():
+    audit = audit_of("gvisor")
+    assert (audit.runtime.engine_class, audit.runtime.kernel) == ("userspace-kernel", "userspace")
+    processes = {process.name: process for process in audit.runtime.processes}
+    sentry = processes["runsc-sandbox"]
+    assert sentry.filtered_threads == sentry.threads > 1
+    assert sentry.faces_guest and processes["runsc-gofer"].faces_guest
+    assert not processes["runsc"].faces_guest
+    assert audit.wall.filtered_threads == audit.wall.threads
+    assert {"kernel-version", "uptime"} <= having(audit.identifiers, "virtualized")
+    assert {row.kernel for row in audit.primitives} == {"userspace"}
+    # Debian's build is from 2022.
+    assert audit.build.releases_behind > 100
+    assert "CVE-2025-2713" in by_id(audit.build.advisories)
+    assert by_id(audit.qualifications)["patching"].verdict == "unmet"
+
+
+def test_qemus_filter_is_opt_in():
+    audit = audit_of("qemu")
+    assert (audit.runtime.engine, audit.runtime.engine_class) == ("qemu", "microvm")
+    seccomp = by_id(audit.wall.layers)["seccomp"]
+    assert (seccomp.state, seccomp.availability) == ("off", "opt-in")
+    assert by_id(audit.identifiers)["boot-id"].verdict == "virtualized"
+    bpf = by_id(audit.primitives)["bpf"]
+    assert (bpf.verdict, bpf.kernel) == ("reachable", "guest")
+    assert audit.build.version and audit.build.standing == "not-known"
+
+
+def test_deno_refuses_everything_and_has_no_second_wall():
+    audit = audit_of("deno")
+    assert (audit.runtime.engine, audit.runtime.engine_class) == ("deno", "language")
+    assert audit.build.version == installed("deno").engine().version
+    assert "boot-id" in having(audit.identifiers, "unreadable")
+    assert (audit.egress.verdict, audit.wall.filtered_threads) == ("closed", 0)
+
+
+def test_fumehood_leaks_nothing_reaches_nothing_and_is_filtered_on_every_thread():
+    audit = audit_of("fumehood")
+    assert (audit.runtime.engine, audit.runtime.engine_class) == ("wasmtime", "wasm")
+    assert audit.build.version == version("wasmtime")
+    for rows, held in (
+        (audit.identifiers, {"unreadable", "virtualized"}),
+        (audit.primitives, {"blocked", "absent"}),
+    ):
+        assert {row.id for row in rows if row.verdict not in held and not row.untestable} == set()
+    assert "ptrace_traceme" in {row.id for row in audit.primitives if row.worker == "blocked"}
+    assert audit.wall.filtered_threads == audit.wall.threads >= 1
+    assert audit.wall.no_new_privs
+    assert by_id(audit.wall.layers)["rlimits"].state == "on"
+    assert audit.egress.verdict == "closed"
