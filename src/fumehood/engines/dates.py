@@ -21,3 +21,9 @@ def parse_as_of(text: str | None) -> datetime.date | None:
     if date > today() + datetime.timedelta(days=1):
         raise FumehoodError(f"--as-of {date} is in the future")
     return date
+
+
+def day_of(timestamp: str) -> datetime.date:
+    """The day of an RFC 3339 time."""
+    moment = datetime.datetime.fromisoformat(timestamp)
+    return (moment.astimezone(datetime.UTC) if moment.tzinfo else moment).date()

@@ -81,7 +81,7 @@ class Facts(_Fact):
     releases_date: datetime.date
     releases_source: str
     advisories_date: datetime.date
-    advisories_since: datetime.date | None
+    advisories_since: datetime.date
     gap: Gap | None = None
     fuzzing: Fuzzing
     releases: tuple[Release, ...]

@@ -127,8 +127,8 @@ class Knowledge:
             reasons.append("This is a fork's build, which may differ from upstream either way.")
         if not self.advisories:
             reasons.append(f"The data has no advisory for {title}, which is no evidence of safety.")
-        elif release and facts.advisories_since and release.date < facts.advisories_since:
-            reasons.append(f"The data has no advisories from before {facts.advisories_since}.")
+        elif release and release.date < facts.advisories_since:
+            reasons.append(f"The data may lack advisories from before {facts.advisories_since}.")
         if facts.gap and self.as_of > facts.gap.after:
             reasons.append(facts.gap.reason)
         return reasons

@@ -19,7 +19,7 @@ _RPM_ENTRY = re.compile(r"^\* \w{3} (?P<date>\w{3} +\d+ \d{4}) .* (?P<version>\S
 # A changelog also names an advisory to say that it is still open.
 _DOUBT = re.compile(
     r"\b(revert\w*|drop\w*|disabl\w*|remov\w*)\b[^.]{0,60}\b(fix|patch|backport)|\brevert"
-    r"|\b(not|n't|never)\s+(yet\s+|been\s+|fully\s+)*(fix|patch|address|appl|backport)"
+    r"|(\bnot|n't|\bnever)\s+(yet\s+|been\s+|fully\s+)*(fix|patch|address|appl|backport)"
     r"|\b(unfixed|incomplete|partial\w*|postponed?|todo|no fix|still (open|vulnerable|affected))\b",
     re.IGNORECASE,
 )

@@ -23,17 +23,19 @@ class DamagedCache(FumehoodError):
 
 def load_facts(engine: Engine) -> Facts:
     shipped, refreshed = load_shipped(engine), load_refreshed(engine)
-    if refreshed is None:
-        return shipped
+    return merged(engine, shipped, refreshed) if refreshed else shipped
+
+
+def merged(engine: Engine, shipped: Facts, refreshed: Refreshed) -> Facts:
     releases = {parse_version(r.version): r for r in (*refreshed.releases, *shipped.releases)}
-    merged: dict[str, object] = {
+    update: dict[str, object] = {
         "releases": tuple(releases[version] for version in sorted(releases)),
         "releases_date": max(shipped.releases_date, refreshed.date),
         "advisories": _merge(shipped.advisories, (*refreshed.github, *refreshed.osv)),
     }
     if engine.github_advisories and refreshed.date >= shipped.advisories_date:
-        merged |= {"advisories_date": refreshed.date, "advisories_since": None, "gap": None}
-    return shipped.model_copy(update=merged)
+        update |= {"advisories_date": refreshed.date, "gap": None}
+    return shipped.model_copy(update=update)
 
 
 def load_shipped(engine: Engine) -> Facts:
@@ -69,18 +71,18 @@ def _merge(
     # shares its CVE with the record that still stands.
     withdrawals = {record.id: record.withdrawn for record in fed if record.withdrawn}
     standing = {name for record in fed if not record.withdrawn for name in record.ids}
-    merged = []
+    records = []
     for record in shipped:
         dates = [withdrawals[name] for name in record.ids if name in withdrawals]
         gone = dates and not record.ids & standing
-        merged.append(record.model_copy(update={"withdrawn": max(dates)}) if gone else record)
+        records.append(record.model_copy(update={"withdrawn": max(dates)}) if gone else record)
     for record in sorted(fed, key=lambda record: record.withdrawn is not None):
-        place = next((i for i, known in enumerate(merged) if known.ids & record.ids), None)
+        place = next((i for i, known in enumerate(records) if known.ids & record.ids), None)
         if place is None:
-            merged.append(record)
+            records.append(record)
         elif not record.withdrawn:
-            merged[place] = _combine(merged[place], record)
-    return tuple(merged)
+            records[place] = _combine(records[place], record)
+    return tuple(records)
 
 
 def _combine(known: AdvisoryRecord, new: AdvisoryRecord) -> AdvisoryRecord:

@@ -29,6 +29,11 @@ def link(sightings: Iterable[Sighting]) -> list[Sighting]:
     linked = []
     for sighting in sightings:
         found = _follow(sighting, own, anywhere) if sighting.engine else None
+        if found is None and sighting.engine and sighting.name in ("download", "git clone"):
+            note = (
+                f"It is fetched here, at a version ({sighting.raw}) that is worked out elsewhere."
+            )
+            found = replace(sighting, form="computed", weak=True, note=note)
         if found and found.engine and (found.form != "value" or kind_of(found.engine, found.raw)):
             linked.append(found)
     return linked

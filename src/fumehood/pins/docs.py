@@ -21,11 +21,13 @@ _BOUND_BEFORE = re.compile(
     r"(>=?|<=?|≥)\s*$|\b(since|before|after|until|least|minimum|older|newer|prior|requires?)\b",
     re.I,
 )
-_BOUND_AFTER = re.compile(r"\+|\W{0,3}(or|and) (later|newer|above|higher|earlier|older|up)", re.I)
+_BOUND_AFTER = re.compile(
+    r"\+|\W{0,3}(or|and) (later|newer|greater|above|higher|earlier|older|up)", re.I
+)
 _CLAIMS = {
     engine.name: re.compile(
         rf"(?<![a-z])(?<!go-)(?:{'|'.join(engine.names).replace('-', '[-_ ]')})"
-        rf"(?P<gap>(?:[^a-z0-9,;.]|{_FILLER}){{1,20}}?)"
+        rf"(?!/\d)(?:[^a-z0-9,;.]|{_FILLER}){{1,20}}?"
         r"(?P<version>(?:v|release-)?\d+(?:\.\d+){1,3}(?:-rc\.?\d+|_[0-9a-f]{7,})?)(?![\d.]*\d)",
         re.IGNORECASE,
     )

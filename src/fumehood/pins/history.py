@@ -99,8 +99,8 @@ class History:
                     after += self._read(change.path, change.after, place)
                 except _CutOff:
                     continue
-        kept = {(s.file, s.name) for s in link(after) if s.engine == pin.engine}
-        gone = [s for s in link(before) if s.engine == pin.engine and (s.file, s.name) not in kept]
+        kept = {(s.file, s.name) for s in _of_engine(after, pin.engine)}
+        gone = [s for s in _of_engine(before, pin.engine) if (s.file, s.name) not in kept]
         gone.sort(key=lambda s: base_name(s.file) != base_name(pin.file))
         return _same_pin(pin, [], gone)
 
@@ -110,7 +110,7 @@ class History:
         for path in paths:
             if change := self._last_change(place, path):
                 found += self._read(path, change[1].after, change[0])
-        return [sighting for sighting in link(found) if sighting.engine == engine]
+        return _of_engine(found, engine)
 
     def _next_change(self, place: int, paths: tuple[str, ...]) -> int:
         self._load(paths)
@@ -147,6 +147,10 @@ class History:
                 found = registry.sight(file) if wanted else []
             self._sightings[path, entry] = found
         return self._sightings[path, entry]
+
+
+def _of_engine(sightings: list[Sighting], engine: str | None) -> list[Sighting]:
+    return [s for s in link(sightings) if s.engine == engine and s.form != "computed"]
 
 
 def _could_hold(change: Change, pin: Sighting) -> bool:

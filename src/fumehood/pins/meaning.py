@@ -23,7 +23,7 @@ class Meaning:
 
 
 def meaning_of(pin: Sighting, knowledge: Knowledge) -> Meaning:
-    if pin.form == "hidden":
+    if pin.form in ("hidden", "computed"):
         return Meaning("unresolved", fork=pin.fork)
     kind = "series" if pin.form == "range" else kind_of(knowledge.engine.name, pin.raw)
     if kind == "version":

@@ -1,6 +1,7 @@
 """Tells an engine's name from its look-alikes, in identifiers, packages and URLs."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from fumehood.engines.catalog import ENGINES, Engine, try_engine
@@ -27,9 +28,22 @@ _ONE_LETTER_SHORT = {
     if len(name) >= 10
 }
 
-_STEMS = {name.split("-")[-1] for engine in ENGINES.values() for name in engine.names} - {"ce"}
-KEYWORDS = tuple(sorted(_STEMS))
-"""A text that has none of these names no engine."""
+KEYWORDS = tuple(
+    {
+        name.replace("-", joint): None
+        for engine in ENGINES.values()
+        for name in engine.names
+        for joint in ("-", "_", " ", "")
+    }
+)
+_COMMON_WORDS = re.compile("truncat|denot|denom")
+
+
+def mentions(lowered_text: str, keywords: Iterable[str] = KEYWORDS) -> bool:
+    """A quick test: a text that fails it names no engine."""
+    present = [word for word in keywords if word in lowered_text]
+    rest = _COMMON_WORDS.sub("", lowered_text) if present else ""
+    return any(word in rest for word in present)
 
 
 @lru_cache(maxsize=1 << 14)

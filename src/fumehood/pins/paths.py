@@ -25,13 +25,14 @@ _TESTS = {
         "fixtures",
     ),
     *("mock", "mocks", "bench", "benches", "benchmark", "benchmarks", "fuzz", "smoketest"),
-    *("conftest", "unittest", "molecule", "devcontainer"),
+    *("conftest", "unittest", "molecule", "devcontainer", "inttest"),
 }
-_CI = {"github", "ci", "circleci", "buildkite", "cirrus", "travis", "jenkinsfile", "tekton"}
+_CI = {"ci", "circleci", "buildkite", "cirrus", "travis", "jenkinsfile", "tekton"}
 _SHIPPING = {"release", "publish", "deploy"}
 _EXAMPLES = {"example", "examples", "sample", "samples", "demo", "demos", "tutorial", "tutorials"}
 
 
+@lru_cache(maxsize=64)
 def suffix(path: str) -> str:
     return posixpath.splitext(path)[1].lower()
 
@@ -60,11 +61,10 @@ def purpose(path: str) -> Purpose:
     if is_prose(path) or _DOCS.intersection(folders):
         return "docs"
     words = {word for part in (*folders, name) for word in re.split(r"[^a-z0-9]+", part)}
-    if words & _TESTS or re.search(r"\.spec\.[jt]sx?$", name) or "integration" in folders:
+    if words & _TESTS or re.search(r"[._]spec\.([jt]sx?|rb)$", name) or "integration" in folders:
         return "test"
     if words & _EXAMPLES:
         return "example"
-    marks = {part.lstrip(".") for part in folders} | set(re.split(r"[^a-z]+", name)) - {"github"}
-    if marks & _CI:
+    if words & _CI or ".github" in folders:
         return "release" if words & _SHIPPING else "test"
     return "code"

@@ -15,7 +15,6 @@ _CONDITION = re.compile(r"^(?:!|not )\w|^[\w.()]+ [!=]= ")
 _FLAG = re.compile(r"(?<![\w-])--privileged(?![\w-]|=[\"']?(false|0))")
 _RUN = re.compile(r"(docker|podman|nerdctl|ctr|engine|runtime)\b.*\b(run|create)\b", re.IGNORECASE)
 _QUOTED_FLAG = re.compile(r"""["']--privileged(=true)?["']""")
-_EFFECT = "which gives the guest every capability and the host's devices"
 
 
 def reads(path: str) -> bool:
@@ -34,9 +33,9 @@ def find(file: File) -> Iterator[Finding]:
             setting = _SETTING.search(line)
             flag = _QUOTED_FLAG.search(line) or (runs and not program and _FLAG.search(line))
             if flag or (setting and _TRUE.match(setting[1])):
-                message = f"Starts a privileged container, {_EFFECT}."
+                message = "Starts a privileged container."
             elif setting and program and _CONDITION.search(setting[1]):
-                message = f"Starts a privileged container when {setting[1].strip()}, {_EFFECT}."
+                message = f"Starts a privileged container when `{setting[1].strip()}`."
             else:
                 continue
             yield Finding(id="privileged", file=file.path, line=number, message=message)

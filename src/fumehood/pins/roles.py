@@ -22,13 +22,20 @@ def assign_roles(sightings: list[Sighting], files: Iterable[File]) -> list[Sight
     texts = list(files)
     pins = _without_repeats(_reconcile_locks(sightings))
     pins = [replace(pin, role=_evident_role(pin, pins, texts)) for pin in pins]
+    # A download of a computed version is worth a word only where nothing else was found.
+    explained = {pin.engine for pin in pins if pin.role is None and pin.form != "computed"}
+    pins = [pin for pin in pins if pin.form != "computed" or pin.engine not in explained]
     best: dict[str | None, tuple[int, int]] = {}
     for pin in pins:
         if pin.role is None:
             best[pin.engine] = max(_rank(pin), best.get(pin.engine, _rank(pin)))
     defaults = {pin for pin in pins if pin.role is None and _rank(pin) == best[pin.engine]}
-    places = {(pin.engine, pin.file) for pin in defaults}
-    defaults -= {p for p in defaults if (_STANDS_IN_FOR.get(p.engine or ""), p.file) in places}
+    places = {(pin.engine, posixpath.dirname(pin.file)) for pin in defaults if not pin.weak}
+    defaults -= {
+        pin
+        for pin in defaults
+        if (_STANDS_IN_FOR.get(pin.engine or ""), posixpath.dirname(pin.file)) in places
+    }
     return [
         replace(pin, role=pin.role or ("default" if pin in defaults else "alternative"))
         for pin in pins

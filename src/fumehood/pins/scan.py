@@ -78,7 +78,7 @@ def _pin(
     meaning = meaning_of(sighting, knowledge)
     notes = [sighting.note, meaning.note]
     past: list[Stretch] = []
-    if history and not meaning.unbounded:
+    if history and not meaning.unbounded and sighting.form != "computed":
         past = history.trace(sighting, most=1 if sighting.role == "test" else _MOST_VALUES)
         if not past or past[0].sighting.value != sighting.value:
             past = []

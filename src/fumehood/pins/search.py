@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from fumehood._base.errors import FumehoodError
 from fumehood.pins import docs, privileged
 from fumehood.pins.aliases import likely_homes, link
 from fumehood.pins.finders import nix, registry, submodules
@@ -11,6 +12,8 @@ from fumehood.pins.roles import assign_roles
 from fumehood.pins.sighting import File, Sighting
 from fumehood.pins.snapshot import Snapshot
 from fumehood.results.pins import Finding
+
+MOST_SIGHTINGS = 5000
 
 
 @dataclass
@@ -51,6 +54,10 @@ def search(snapshot: Snapshot) -> Found:
         if (sighting.ecosystem, sighting.form) != ("nix", "hidden")
         or sighting.engine in from_nixpkgs
     ]
+    if len(linked) > MOST_SIGHTINGS:
+        raise FumehoodError(
+            f"over {MOST_SIGHTINGS} lines give an engine's version, the limit. Name a subfolder."
+        )
     found.pins = assign_roles(linked, found.files.values())
     return found
 

@@ -43,8 +43,9 @@ class Sighting:
     line: int | None
     name: str
     raw: str
-    form: Literal["value", "reference", "range", "hidden"] = "value"
-    """A reference's `raw` is another name. A hidden one fixes the engine without naming it."""
+    form: Literal["value", "reference", "range", "hidden", "computed"] = "value"
+    """A reference's `raw` is another name. A hidden one fixes the engine without naming it.
+    A computed one is a reference that leads to no value."""
     role: Role | None = None
     """Set where the way it is written settles the role."""
     weak: bool = False

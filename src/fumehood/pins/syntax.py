@@ -41,7 +41,7 @@ _INLINE = re.compile(r"(?<![\w$.{-])([A-Za-z_]\w{0,100})=(\S+)")
 _FALLBACK = re.compile(r"\$\{(\w{1,100}):?[-=]([^{}]*(?:\{\w+\})?)\}")
 _QUOTED = re.compile(r"""["'`]([^"'`\s]{1,100})["'`]""")
 _VARIABLE = re.compile(
-    r"(?:v|release-)?(?:\$\{\{|\{\{-?|\$[{(]?|%?\{|\*)\s*\.?(?P<name>[A-Za-z_][\w.-]{0,100}?)"
+    r"(?:v|release-)?(?:\$\{\{|\{\{-?|\$[{(]?|[%#]?\{|\*)\s*\.?(?P<name>[A-Za-z_][\w.-]{0,100}?)"
     r"(?:[#%][\w#%*]*)?\s*(?:-?\}\}|[})])?"
 )
 _LAST_IDENTIFIER = re.compile(r"(?:^|[,(] ?| or |\|\| |\?\? )([A-Za-z_][\w.:]{0,100})\)*$")
@@ -79,13 +79,15 @@ def code_lines(file: File) -> list[tuple[int, str]]:
     blocks = {"/*": "*/"} if kind in _SLASH_COMMENTS else {}
     if kind == ".py":
         blocks = {'"""': '"""', "'''": "'''"}
-    found, closing = [], ""
+    found: list[tuple[int, str]] = []
+    marks, closing = tuple(blocks), ""
     for number, line in enumerate(file.lines, start=1):
         if closing:
             closing = "" if closing in line else closing
         elif kind == ".toml" and (quotes := re.search(r"=\s*(\"{3}|'{3})", line)):
             closing = quotes[1] if line.count(quotes[1]) == 1 else ""
-        elif opening := next((mark for mark in blocks if line.lstrip().startswith(mark)), ""):
+        elif line.lstrip().startswith(marks):
+            opening = line.lstrip()[: len(marks[0])]
             rest = line.lstrip().removeprefix(opening)
             ends_string = kind == ".py" and not _starts_docstring(found)
             closing = "" if blocks[opening] in rest or ends_string else blocks[opening]
@@ -141,6 +143,7 @@ def value_of(expression: str, *, bare_names: bool) -> Value | None:
     text = re.sub(r"^&\w+ ", "", expression).rstrip(" ,;\\")
     while (fallback := _FALLBACK.fullmatch(text.strip("\"'"))) and fallback[2]:
         text = fallback[2]
+    text = re.sub(r"(?<=\d)@(?:sha256:)?[0-9a-f]{40,64}", "", text)  # v1.2.3@its-commit
     whole = text.strip("\"'`")
     if variable := _VARIABLE.fullmatch(whole):
         return Value(variable["name"], True)

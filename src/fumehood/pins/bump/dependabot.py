@@ -14,6 +14,7 @@ from fumehood.pins.sighting import File, Sighting
 
 # One entry for the top folder covers the members of a workspace, and every submodule.
 _COVER_SUBFOLDERS = ("cargo", "gitsubmodule")
+_MOST_UPDATES = 200
 _ALSO_READ_BY = {"pip": "uv", "docker": "docker-compose"}
 
 
@@ -49,7 +50,7 @@ def coverage(config: File, pin: Sighting, file: File, branch: str | None) -> Ite
 def _updates(config: File) -> list[dict[str, Any]] | None:
     try:
         # The base loader makes only strings, lists and tables, whatever tags the file has.
-        return mappings(yaml.load(config.text, yaml.BaseLoader)["updates"])
+        return mappings(yaml.load(config.text, yaml.BaseLoader)["updates"])[:_MOST_UPDATES]
     except (yaml.YAMLError, RecursionError, LookupError, TypeError):
         return None
 

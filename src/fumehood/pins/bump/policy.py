@@ -60,7 +60,7 @@ class Policies:
             for answer in updater.coverage(config, pin, file, branch)
         ]
         if not answers:
-            return "none", "No Dependabot or Renovate configuration, and no workflow, moves it."
+            return "none", "The repository has no bot configuration or workflow that moves it."
         best = max(answers, key=lambda answer: _LEVELS.index(answer.level))
         if best.bot and (idle := self._idleness(best, best.bot, pin, past, outdated)):
             return "partial", f"{best.reason} {idle}"

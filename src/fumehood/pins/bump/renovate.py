@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -33,6 +33,14 @@ _MANAGERS = {
     "nix": ("nix",),
     "asdf": ("asdf",),
 }
+_DATASOURCES = {
+    "cargo": "crate",
+    "gomod": "go",
+    "pip": "pypi",
+    "uv": "pypi",
+    "npm": "npm",
+    "docker": "docker",
+}
 _OPT_IN = ("git-submodules", "nix")
 _REGEX = ("custom.regex", "regex")
 # The presets that read `# renovate: datasource=... depName=...` above a ..._VERSION.
@@ -52,6 +60,8 @@ class _Dependency:
     name: str
     file: str
     indirect: bool = False
+    datasource: str | None = None
+    branch: str = "main"
 
 
 def reads(path: str) -> bool:
@@ -64,6 +74,8 @@ def coverage(config: File, pin: Sighting, file: File, branch: str | None) -> Ite
         yield Coverage("none", f"{config.path} cannot be read as JSON5.", config.path)
         return
     found = _built_in(pin) or _by_regex(settings, pin, file) or _by_preset(settings, pin, file)
+    if found and branch:
+        found = replace(found, branch=branch)
     shared = [p for p in strings(settings.get("extends")) if re.match(r"\w+>|https?:|@|[\w-]+/", p)]
     if found is None and shared and _annotation(pin, file):
         reason = (
@@ -103,7 +115,8 @@ def _built_in(pin: Sighting) -> _Dependency | None:
         managers = ("mise",)
     if pin.name == "deno-version" and pin.file.startswith(".github/"):
         managers = ("github-actions",)
-    return _Dependency(managers, pin.name, pin.file, pin.indirect) if managers else None
+    source = _DATASOURCES.get(pin.ecosystem or "")
+    return _Dependency(managers, pin.name, pin.file, pin.indirect, source) if managers else None
 
 
 def _by_regex(settings: dict[str, Any], pin: Sighting, file: File) -> _Dependency | None:
@@ -121,7 +134,9 @@ def _by_regex(settings: dict[str, Any], pin: Sighting, file: File) -> _Dependenc
                     start = match.start(regex.groupindex[group]) if groups.get(group) else None
                     if start is not None and file.line_at(start) == pin.line:
                         name = groups.get("depName") or manager.get("depNameTemplate")
-                        return _Dependency(_REGEX, str(name or pin.name), pin.file)
+                        source = groups.get("datasource") or manager.get("datasourceTemplate")
+                        named = source if isinstance(source, str) and "{" not in source else None
+                        return _Dependency(_REGEX, str(name or pin.name), pin.file, False, named)
     return None
 
 
@@ -174,8 +189,14 @@ def _applies(rule: dict[str, Any], found: _Dependency) -> bool:
         elif key in ("matchFileNames", "matchPaths", "matchFiles"):
             manifest = found.file.replace("Cargo.lock", "Cargo.toml")
             holds = _listed(wanted, found.file) or _listed(wanted, manifest)
+        elif key == "matchBaseBranches":
+            holds = _listed(wanted, found.branch)
         elif key == "matchManagers":
             holds = any(_listed(wanted, manager) for manager in found.managers)
+        elif key == "matchDatasources" and found.datasource:
+            holds = _listed(wanted, found.datasource)
+        elif key == "matchUpdateTypes" and not {"major", "minor", "patch"} & set(strings(wanted)):
+            holds = False  # Pinning and digests bring no release.
         elif key == "matchDepTypes":
             kinds = ("indirect",) if found.indirect else ("require", "dependencies", "final")
             holds = any(kind.endswith(kinds) for kind in strings(wanted))
@@ -186,8 +207,13 @@ def _applies(rule: dict[str, Any], found: _Dependency) -> bool:
     return True
 
 
+def _is_conditional(rule: dict[str, Any], found: _Dependency) -> bool:
+    """Whether a rule that applies may yet hold for only some of the updates."""
+    return any(_is_unjudged(k) and not (k == "matchDatasources" and found.datasource) for k in rule)
+
+
 def _is_unjudged(key: str) -> bool:
-    judged = r"match(Package|Dep)(Names|Patterns|Prefixes)|match(File|Path|Managers|DepTypes)"
+    judged = r"match(Package|Dep)(Names|Patterns|Prefixes)|match(File|Path|Managers|DepTypes|Base)"
     return key.startswith("match") and not re.match(judged, key)
 
 
@@ -204,7 +230,7 @@ def _refusal(settings: dict[str, Any], found: _Dependency) -> str | None:
         return "it ignores this path"
     if settings.get("includePaths") and not _listed(settings["includePaths"], found.file):
         return "its includePaths leave this file out"
-    layers = [t for t in _layers(settings, found) if not any(map(_is_unjudged, t))]
+    layers = [t for t in _layers(settings, found) if not _is_conditional(t, found)]
     switches = [table["enabled"] for table in layers if "enabled" in table]
     if settings.get("enabled") is False or switches[-1:] == [False]:
         return "it is switched off for it"
@@ -221,7 +247,7 @@ def _restriction(settings: dict[str, Any], found: _Dependency) -> str | None:
         if preset in (":disableMajorUpdates", ":dependencyDashboardApproval"):
             return f"its preset {preset} holds updates back"
     for table in _layers(settings, found):
-        if table.get("enabled") is False and any(map(_is_unjudged, table)):
+        if table.get("enabled") is False and _is_conditional(table, found):
             kinds = ", ".join(strings(table.get("matchUpdateTypes"))) or "some"
             return f"a rule switches off {kinds} updates"
         if "allowedVersions" in table:

@@ -115,9 +115,8 @@ def _by_surroundings(file: File, scope: _Scope, *, is_top: bool) -> Iterator[Sig
         key, rest = assignment.name, assignment.rest
         # `variable "x" { default = ... }` and `{name: X, value: ...}` both define x.
         holds_label = key.lower() in ("default", "value")
-        name = scope.label if holds_label else f"{scope.label}.{key}".lstrip(".")
-        if name:
-            yield from _sighting(file, number, engine, name, rest, assignment.is_key, fork)
+        name = scope.label if holds_label and scope.label else f"{scope.label}.{key}".lstrip(".")
+        yield from _sighting(file, number, engine, name, rest, assignment.is_key, fork)
 
 
 def _engine_of_recipe(file: File) -> str | None:

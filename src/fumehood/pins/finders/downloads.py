@@ -10,7 +10,7 @@ from fumehood.pins.syntax import code_lines, is_script, value_of
 
 _NAMES = "|".join(ENGINES)
 # One step of a path: plain text, or a variable in any language's braces.
-_STEP = r"(?P<ref>(?:\$?\{\{[^{}]*\}\}|\$?\{[^{}]*\}|\$\(\w+\)|[^\s/\"'`&;|()<>,\\])+)"
+_STEP = r"(?P<ref>(?:\$?\{\{[^{}]*\}\}|[$#]?\{[^{}]*\}|\$\(\w+\)|[^\s/\"'`&;|()<>,\\])+)"
 _REPOSITORY = rf"(?P<repository>[\w.-]+/(?:{_NAMES}))"
 _ON_GITHUB = re.compile(
     rf"github\.com/(?:repos/)?{_REPOSITORY}(?:\.git)?"
@@ -70,7 +70,21 @@ def _cloned(
         if place and " clone " in line:
             break
         if ref := (None if place else _BRANCH.search(line)) or _CHECKOUT.search(line):
-            yield from _download(file, number, ref["ref"], engine, fork, "git clone")
+            note = "Builds a branch or a tag that is not named as a release."
+            yield from list(_download(file, number, ref["ref"], engine, fork, "git clone")) or [
+                Sighting(
+                    engine,
+                    file.path,
+                    number,
+                    "git clone",
+                    ref["ref"],
+                    "hidden",
+                    fork=fork,
+                    note=note,
+                )
+            ]
             return
     note = "Builds the default branch."
-    yield Sighting(engine, file.path, lines[0][0], "git clone", "HEAD", weak=True, note=note)
+    yield Sighting(
+        engine, file.path, lines[0][0], "git clone", "HEAD", weak=True, fork=fork, note=note
+    )

@@ -49,8 +49,7 @@ def is_searched(path: str) -> bool:
 
 def is_promising(file: File) -> bool:
     """A quick test that spares the finders nearly every file."""
-    path = file.path.lower()
-    return any(word in file.lowered or word in path for word in _KEYWORDS)
+    return any(names.mentions(text, _KEYWORDS) for text in (file.path.lower(), file.lowered))
 
 
 def sight(file: File) -> list[Sighting]:

@@ -71,7 +71,7 @@ def version_rows(build: Build) -> list[Row]:
         "not known" if build.releases_behind is None else counted(build.releases_behind, "release")
     )
     if build.releases_behind is not None and build.as_of > build.data_date:
-        lag = f"at least {lag}"
+        lag = f"at least {lag}" if build.releases_behind else "not known beyond the data"
     latest = f"; the latest in the data is {build.latest}" if build.latest else ""
     return [*rows, ("behind", plain(lag + latest))]
 

@@ -15,10 +15,11 @@ from fumehood.report.terminal.engine import (
     plain,
     version_rows,
 )
-from fumehood.results.pins import Finding, Pin, PinsDocument
+from fumehood.results.pins import Finding, Period, Pin, PinsDocument
 
 _MOST_EARLIER = 4
 _MOST_LISTED = 12
+_MOST_TESTS = 3
 
 
 def pins_view(document: PinsDocument) -> RenderableType:
@@ -28,13 +29,15 @@ def pins_view(document: PinsDocument) -> RenderableType:
     ]
     defaults = [pin for pin in document.pins if pin.role == "default"]
     others = [pin for pin in document.pins if pin.role != "default"]
+    tests = [pin for pin in others if pin.role == "test"]
+    listed = [pin for pin in others if pin.role != "test"] + tests[:_MOST_TESTS]
     for pin in defaults:
         parts += ["", pin_view(pin)]
     if not defaults:
         found = "No default pin was" if others else "No engine pin was"
         parts += ["", plain(f"{found} found. That does not show that no engine is used.")]
     if others:
-        parts += ["", Text("Other pins", "bold"), _others(others)]
+        parts += ["", Text("Other pins", "bold"), _others(listed, len(others))]
     if document.warnings:
         parts += ["", Text("Warnings", "bold yellow"), _warnings(document.warnings)]
     for note in document.notes:
@@ -52,7 +55,7 @@ def pin_view(pin: Pin) -> RenderableType:
     if pin.bump != "floating":
         rows.append(("since", plain(_since(pin))))
     if earlier := pin.history[:-1][::-1]:
-        shown = [f"{p.version or p.raw[:40]} ({p.since or 'undated'})" for p in earlier]
+        shown = [f"{_label(p)} ({p.since or 'undated'})" for p in earlier]
         more = f", and {len(shown) - _MOST_EARLIER} more" if len(shown) > _MOST_EARLIER else ""
         gap = pin.usual_gap_days
         usual = "" if gap is None else f"; usually {counted(gap, 'day')} between bumps"
@@ -61,6 +64,12 @@ def pin_view(pin: Pin) -> RenderableType:
     rows += [*version_rows(pin), *advisory_rows(pin), data_row(pin)]
     detail = pin.role if pin.resolution == "exact" else f"{pin.role}, {pin.resolution}"
     return card(heading(pin, detail), rows)
+
+
+def _label(period: Period) -> str:
+    """A commit is shown as its version, but a fork's suffix tells its builds apart."""
+    is_commit = period.version and period.version not in period.raw
+    return str(period.version) if is_commit else period.raw[:32]
 
 
 def _since(pin: Pin) -> str:
@@ -75,7 +84,7 @@ def _place(pin: Pin) -> str:
     return f"{pin.file}:{pin.line}" if pin.line else pin.file
 
 
-def _others(pins: list[Pin]) -> RenderableType:
+def _others(pins: list[Pin], count: int) -> RenderableType:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for title in ("role", "engine", "version", "behind"):
         table.add_column(title, no_wrap=True)
@@ -84,7 +93,7 @@ def _others(pins: list[Pin]) -> RenderableType:
         behind = "?" if pin.releases_behind is None else pin.releases_behind
         cells = (pin.role, pin.engine, pin.version or pin.resolution, behind, _place(pin))
         table.add_row(*map(plain, cells))
-    return _listing([table], len(pins))
+    return _listing([table], count - table.row_count)
 
 
 def _warnings(warnings: list[Finding]) -> RenderableType:
@@ -92,10 +101,10 @@ def _warnings(warnings: list[Finding]) -> RenderableType:
         Text.assemble(plain(f"{w.file}:{w.line}", "bold"), plain(f": {w.message}"), overflow="fold")
         for w in warnings[:_MOST_LISTED]
     ]
-    return _listing([*lines], len(warnings))
+    return _listing([*lines], len(warnings) - len(lines))
 
 
-def _listing(parts: list[RenderableType], count: int) -> RenderableType:
-    if count > _MOST_LISTED:
-        parts.append(Text(f"and {count - _MOST_LISTED} more, which --json lists", "dim"))
+def _listing(parts: list[RenderableType], left_out: int) -> RenderableType:
+    if left_out:
+        parts.append(Text(f"and {left_out} more, which --json lists", "dim"))
     return Padding(Group(*parts), (0, 0, 0, 2), expand=False)

@@ -1,0 +1,79 @@
+"""No file can make a finder or a bot's reader fail."""
+
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fumehood.engines.catalog import ENGINES
+from fumehood.engines.lookup import Knowledge
+from fumehood.pins import privileged
+from fumehood.pins.aliases import link
+from fumehood.pins.bump import dependabot, renovate
+from fumehood.pins.finders import registry
+from fumehood.pins.meaning import meaning_of
+from fumehood.pins.roles import assign_roles
+from fumehood.pins.sighting import File, Sighting
+from tests.pins.test_finders import PINS
+
+KNOWLEDGE = {name: Knowledge(engine) for name, engine in ENGINES.items()}
+SPLINTERS = st.text("\"'`${}()[]=:-#@*<>|\\/.,; \n\t09v\u0663", max_size=4)
+KEYS = st.sampled_from(
+    [
+        "updates",
+        "package-ecosystem",
+        "directory",
+        "directories",
+        "ignore",
+        "allow",
+        "dependency-name",
+        "update-types",
+        "packageRules",
+        "customManagers",
+        "matchStrings",
+        "fileMatch",
+        "managerFilePatterns",
+        "extends",
+        "enabled",
+        "major",
+        "matchPackageNames",
+        "matchDepTypes",
+        "matchUpdateTypes",
+        "ignorePaths",
+        "exclude-paths",
+        "cargo",
+    ]
+)
+SETTINGS = st.recursive(
+    st.none() | st.booleans() | st.sampled_from(["cargo", "/", "*", "{", "/(/", "\ud800", "."]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=4),
+    max_leaves=12,
+)
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(PINS), st.lists(st.tuples(st.integers(0, 120), st.integers(0, 8), SPLINTERS))
+)
+def test_damaged_files(sample, edits):
+    name, text, _ = sample
+    for place, length, splinter in edits[:4]:
+        place %= len(text) + 1
+        text = text[:place] + splinter + text[place + length :]
+    file = File(name, text)
+    list(privileged.find(file))
+    for pin in assign_roles(link(registry.sight(file)), [file]):
+        knowledge = KNOWLEDGE[pin.engine]
+        build = knowledge.assess(meaning_of(pin, knowledge).version)
+        assert 1 <= pin.line <= len(file.lines)
+        assert build.version or build.standing == "not-known"
+
+
+@settings(max_examples=150)
+@given(st.dictionaries(KEYS, SETTINGS, max_size=4), st.sampled_from(["cargo", None]))
+def test_misshapen_bot_settings(table, ecosystem):
+    pin = Sighting("wasmtime", "Cargo.toml", 1, "wasmtime", "48.0.0", ecosystem=ecosystem)
+    update = {"package-ecosystem": "cargo", "directory": "/", **table}
+    nested = {"updates": [update], "packageRules": [table], "customManagers": [table], **table}
+    for reader in (dependabot, renovate):
+        assert list(reader.coverage(File("c", json.dumps(nested)), pin, File("a", "b"), None))
