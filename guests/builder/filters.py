@@ -12,7 +12,13 @@ from fumehood.sandbox.walls import seccomp_rules
 
 def build() -> None:
     os.makedirs(built.FOLDER, exist_ok=True)
-    write_atomic(built.path("worker.bpf"), _compile(seccomp_rules.WORKER))
+    filters = {
+        "worker": seccomp_rules.WORKER,
+        "native": seccomp_rules.NATIVE + seccomp_rules.UNIX_SOCKETS,
+        "native-no-unix": seccomp_rules.NATIVE,
+    }
+    for name, rules in filters.items():
+        write_atomic(built.path(f"{name}.bpf"), _compile(rules))
 
 
 def _compile(rules: Iterable[seccomp_rules.Rule]) -> bytes:

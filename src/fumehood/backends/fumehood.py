@@ -31,19 +31,19 @@ class Fumehood(Backend):
     tier = "wasm"
 
     def missing(self) -> str | None:
-        from fumehood.sandbox import startup
+        from fumehood.sandbox.driver import driver_of
 
         # Only what is absent is looked for. Starting a worker would warm up the cold start.
         try:
-            startup.tier_named(self.tier).spec(fumehood.Policy(), self.language)
+            driver_of(self.tier).tier.spec(fumehood.Policy(), self.language)
         except FumehoodError as error:
             return str(error)
         return None
 
     def engine(self) -> Engine:
-        from fumehood.sandbox import startup
+        from fumehood.sandbox.driver import driver_of
 
-        engine = startup.tier_named(self.tier).engine(self.language)
+        engine = driver_of(self.tier).tier.engine(self.language)
         return Engine(engine["name"], engine["version"])
 
     def create(self, spec: Spec) -> Sandbox:

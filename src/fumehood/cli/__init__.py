@@ -37,6 +37,7 @@ _GUEST_COMMANDS = ("run", "exec")
 
 def main(argv: list[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    _fill_closed_streams()
     try:
         status = _dispatch(command, rest)
         sys.stdout.flush()
@@ -52,6 +53,13 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 141
     return status
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the next file or socket that we open would stand in for a closed one."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
 
 
 def _dispatch(command: str, argv: list[str]) -> int:

@@ -5,7 +5,7 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -76,14 +76,35 @@ class AsyncSandbox:
         timeout: float | str | None = None,
         on_output: "OnOutput | None" = None,
     ) -> Result:
+        options = {"inputs": inputs, "stdin": stdin, "timeout": timeout}
+        return await self._see_through(Sandbox.run, code, on_output, options)
+
+    async def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: "Stdin" = None,
+        timeout: float | str | None = None,
+        on_output: "OnOutput | None" = None,
+    ) -> Result:
+        options = {"cwd": cwd, "env": env, "stdin": stdin, "timeout": timeout}
+        return await self._see_through(Sandbox.exec, argv, on_output, options)
+
+    async def _see_through(
+        self,
+        method: Callable[..., Result],
+        work: object,
+        on_output: "OnOutput | None",
+        options: Mapping[str, object],
+    ) -> Result:
         box, loop = await self._started(), asyncio.get_running_loop()
         if box._toolbox:
             box._toolbox.loop = loop
         relay = functools.partial(_call_on, loop, on_output) if on_output else None
         try:
-            return await in_thread(
-                lambda: box.run(code, inputs=inputs, stdin=stdin, timeout=timeout, on_output=relay)
-            )
+            return await in_thread(lambda: method(box, work, on_output=relay, **options))
         except asyncio.CancelledError:
             box._stop("a run was cancelled")
             raise

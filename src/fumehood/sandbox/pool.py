@@ -7,9 +7,9 @@ import threading
 from collections import deque
 from typing import TYPE_CHECKING, Any, Self
 
-from fumehood.sandbox import startup
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.process.launcher import launcher
 from fumehood.sandbox.process.worker import Worker
 from fumehood.sandbox.request import Program
 from fumehood.sandbox.session import Sandbox
@@ -55,7 +55,9 @@ class Pool:
         # A first sandbox shows any error now, and not at the first run.
         with Sandbox(policy, **self._options) as first:
             self.policy = first.policy
-        self._spec = startup.tier_named(tier).spec(self.policy, language)
+            # Where namespaces are forbidden, each worker needs a host folder for its /tmp.
+            self._needs_scratch = bool(first._worker.spec.get("scratch"))
+        self._spec = first._driver.tier.spec(self.policy, language)
         self._refill()
 
     def run(
@@ -117,9 +119,12 @@ class Pool:
         return Worker(spec)
 
     def _refill(self) -> None:
+        if os.getpid() != self._owner:
+            return  # A fork may have copied the lock while it was held.
         with self._lock:
-            while len(self._warm) < self._size and os.getpid() == self._owner:
+            while len(self._warm) < self._size:
                 try:
-                    self._warm.append(Worker(self._spec | {"warm_up": True}))
-                except SandboxError:
+                    scratch = {"scratch": launcher.new_scratch()} if self._needs_scratch else {}
+                    self._warm.append(Worker(self._spec | scratch | {"warm_up": True}))
+                except (SandboxError, OSError):
                     return  # A finished run keeps its result. The next start reports the cause.

@@ -3,21 +3,29 @@
 import os
 import stat
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
 from fumehood.sandbox import tree
+from fumehood.sandbox.errors import SandboxError
 
 _INTERVAL = 0.01
 # On a large folder, spend at most a fifth of the time on looking.
 _IDLE_PER_BUSY = 4
+_MAY_LOOK_INSIDE = stat.S_IRUSR | stat.S_IXUSR
 
 
 class Quota:
     """Watches by how much the guest's writable host folders grow during a session's runs."""
 
-    def __init__(self, folders: list[str], pid: int, *, disk: int, files: int) -> None:
-        self._folders, self._pid = folders, pid
-        self._limits = {"disk": disk, "files": files}
-        self._used = {"disk": 0, "files": 0}
+    def __init__(
+        self, folders: list[str], processes: Callable[[], list[str]], *, disk: int, files: int
+    ) -> None:
+        """`processes` gives the folder in /proc of each of the guest's processes."""
+        self._folders, self._processes = folders, processes
+        # Native code could hide any amount in a folder that it has made unreadable to us.
+        self._limits = {"disk": disk, "files": files, "hidden": 0}
+        self._used = dict.fromkeys(self._limits, 0)
         self._baseline = dict(self._used)
         self._written = 0
         self._next_walk = 0.0
@@ -46,45 +54,54 @@ class Quota:
             self._written = written
             self._next_walk = start + (time.monotonic() - start) * (1 + _IDLE_PER_BUSY)
         self.due = time.monotonic() + _INTERVAL
-        return next((name for name, used in self._used.items() if used > self._limits[name]), None)
+        passed = next(
+            (name for name, most in self._limits.items() if self._used[name] > most), None
+        )
+        return "files" if passed == "hidden" else passed
 
     def _measure(self) -> dict[str, int]:
         sizes = self._unlinked()
-        entries = len(sizes)
+        entries, hidden = len(sizes), 0
         for path in self._folders:
             try:
                 folder = os.open(path, tree.OPEN_FOLDER)
-            except OSError:
-                continue  # The host has removed it.
-            try:
-                for _, status in tree.walk(folder):
-                    entries += 1
-                    if stat.S_ISREG(status.st_mode):  # A sparse file counts in full.
-                        sizes[status.st_dev, status.st_ino] = status.st_size
-            finally:
-                os.close(folder)
-        return {"disk": sum(sizes.values()), "files": entries}
+                try:
+                    hidden += _hides(os.fstat(folder))
+                    for _, status in tree.walk(folder):
+                        entries += 1
+                        hidden += _hides(status)
+                        if stat.S_ISREG(status.st_mode):  # A sparse file counts in full.
+                            sizes[status.st_dev, status.st_ino] = status.st_size
+                finally:
+                    os.close(folder)
+            except FileNotFoundError:
+                pass  # The host has removed it.
+            except PermissionError:
+                hidden += 1
+            except OSError as error:
+                raise SandboxError(f"cannot measure {path}: {error.strerror}") from None
+        return {"disk": sum(sizes.values()), "files": entries, "hidden": hidden}
 
     def _unlinked(self) -> dict[tuple[int, int], int]:
-        """The sizes of files that the worker holds open, and that no walk would find."""
+        """The sizes of files that the guest holds open, and that no walk would find."""
         sizes = {}
-        folder = f"/proc/{self._pid}/fd"
-        try:
-            names = os.listdir(folder)
-        except OSError:
-            return {}
-        for name in names:
-            try:
-                status = os.stat(f"{folder}/{name}")
-            except OSError:
-                continue
-            if stat.S_ISREG(status.st_mode) and not status.st_nlink:
-                sizes[status.st_dev, status.st_ino] = status.st_size
+        for process in self._processes():
+            with suppress(OSError), os.scandir(f"{process}/fd") as descriptors:
+                for descriptor in descriptors:
+                    with suppress(OSError):
+                        status = descriptor.stat()
+                        if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                            sizes[status.st_dev, status.st_ino] = status.st_size
         return sizes
 
     def _bytes_written(self) -> int:
-        try:
-            with open(f"/proc/{self._pid}/io") as counters:
-                return int(counters.read().partition("wchar:")[2].split()[0])
-        except (OSError, IndexError):
-            return self._written
+        written = 0
+        for process in self._processes():
+            with suppress(OSError, IndexError), open(f"{process}/io") as counters:
+                written += int(counters.read().partition("wchar:")[2].split()[0])
+        return written
+
+
+def _hides(status: os.stat_result) -> bool:
+    """Whether it is a folder that its owner may not look into."""
+    return stat.S_ISDIR(status.st_mode) and status.st_mode & _MAY_LOOK_INSIDE != _MAY_LOOK_INSIDE

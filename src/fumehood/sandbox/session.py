@@ -6,8 +6,8 @@ import _thread
 import os
 import time
 
-from fumehood.sandbox import startup
 from fumehood.sandbox.broker.secrets import Vault
+from fumehood.sandbox.driver import Driver, driver_of
 from fumehood.sandbox.errors import PolicyError, SandboxError
 from fumehood.sandbox.events.recorder import Recorder
 from fumehood.sandbox.output import Output
@@ -18,22 +18,21 @@ from fumehood.sandbox.process.worker import Worker
 from fumehood.sandbox.request import Program
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.stdin import Input
-from fumehood.sandbox.supervisor import Supervision
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any, Self
 
     from fumehood.sandbox.broker.door import Door
-    from fumehood.sandbox.broker.errand import Errand
     from fumehood.sandbox.broker.tools import Approve, Toolbox, Tools
+    from fumehood.sandbox.command import Command
     from fumehood.sandbox.endings import Ending
     from fumehood.sandbox.events.recorder import OnEvent
     from fumehood.sandbox.files import Files
     from fumehood.sandbox.output import OnOutput
-    from fumehood.sandbox.quota import Quota
     from fumehood.sandbox.stdin import Stdin
+    from fumehood.sandbox.supervisor import Supervision
 
 
 class Sandbox:
@@ -43,7 +42,7 @@ class Sandbox:
     about each call with its name and arguments, and must return True. `on_event` gets each event.
     """
 
-    _worker: Worker
+    _driver: Driver
 
     def __init__(
         self,
@@ -59,7 +58,6 @@ class Sandbox:
         if not isinstance(policy, Policy | None):
             raise PolicyError(f"expected a Policy, not {type(policy).__name__}. See Policy.load.")
         self.policy = policy = policy or Policy()
-        self._language, self._tier = language, startup.tier_named(tier)
         self._vault = Vault(policy.secrets)
         self._recorder = Recorder(policy.event_log, on_event, self._vault)
         self._toolbox: Toolbox | None = None
@@ -71,8 +69,8 @@ class Sandbox:
         self._door: Door | None = None
         self._ended: str | None = None
         self._closed = False
-        self._worker = startup.ready(self._tier, _start(self._tier.spec(policy, language)))
-        self._quota = self._new_quota()
+        self._driver = driver_of(tier)(policy, language, _start)
+        self._worker = self._driver.worker
 
     def run(
         self,
@@ -89,6 +87,21 @@ class Sandbox:
         as they are printed.
         """
         return self._execute(Program(code, inputs), stdin, timeout, on_output)
+
+    def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: Stdin = None,
+        timeout: float | str | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """On the native tier, execute a program. Whatever it starts ends with it."""
+        from fumehood.sandbox.command import Command
+
+        return self._execute(Command(argv, cwd, env), stdin, timeout, on_output)
 
     def cancel(self) -> None:
         """Stop the current run, if there is one, from any thread. That ends the session."""
@@ -138,15 +151,13 @@ class Sandbox:
         # A run that is under way, perhaps in this very thread, releases the worker as it ends.
         if self._busy.acquire(blocking=False):
             try:
-                if wait:
-                    self._worker.kill()
-                self._worker.close()
+                self._driver.close(wait=wait)
             finally:
                 self._busy.release()
 
     def _run_once(
         self,
-        program: Program,
+        program: Program | Command,
         stdin: Stdin = None,
         timeout: float | str | None = None,
         on_output: OnOutput | None = None,
@@ -160,7 +171,7 @@ class Sandbox:
 
     def _execute(
         self,
-        program: Program,
+        program: Program | Command,
         stdin: Stdin,
         timeout: float | str | None,
         on_output: OnOutput | None,
@@ -172,17 +183,16 @@ class Sandbox:
             if self._ended:
                 raise SandboxError(f"this session is over: {self._ended}. Start a new sandbox.")
             number = self._recorder.run + 1
-            request = program.encode(self.policy, self._vault.placeholders, number)
+            request = self._driver.encode(program, self._vault.placeholders, number)
             output = Output(self.policy.output, self._vault, on_output)
-            self._supervision = supervision = Supervision(
-                self._worker, self.policy, output, Input(stdin), self._quota, self._ask_broker
-            )
+            supervision = self._driver.supervision(output, Input(stdin), self._open_door)
+            self._supervision = supervision
             self._recorder.run = number
             try:
-                self._record_start(program, seconds)
+                self._record_start(program.code, seconds)
                 start = time.monotonic()
                 ending = supervision.run(request, seconds, last=program.last)
-                return self._conclude(ending, output, program, time.monotonic() - start)
+                return self._conclude(ending, output, program.last, time.monotonic() - start)
             except BaseException as error:  # Ctrl-C, or an error in one of the caller's callbacks.
                 self._ended = f"a run was interrupted by {type(error).__name__}"
                 self._worker.kill()
@@ -202,7 +212,7 @@ class Sandbox:
             raise PolicyError(f"timeout: the policy allows at most {self.policy.timeout:g} s")
         return seconds
 
-    def _conclude(self, ending: Ending, output: Output, program: Program, seconds: float) -> Result:
+    def _conclude(self, ending: Ending, output: Output, last: bool, seconds: float) -> Result:
         if not ending.survives:
             self._ended = self._ended or ending.reason or "the program ended its process"
         stdout, stderr = output.finish()
@@ -213,30 +223,25 @@ class Sandbox:
             stderr_bytes=stderr,
             value=self._vault.scrub_data(ending.value),
             walls=list(self._worker.walls),
-            approximate=["disk", "files"] if self._quota else [],
+            approximate=list(self._driver.approximate),
             stopped_by=ending.stopped_by,
             reason=ending.reason,
-            session_alive=not (self._ended or program.last),
+            session_alive=not (self._ended or last),
             duration=round(seconds, 6),
         )
-        self._record_end(ending, result)
+        if self._recorder.active:
+            from fumehood.sandbox.events.runs import record_end
+
+            record_end(self._recorder, self._driver, self.policy, ending, result)
         return result
 
-    def _ask_broker(self, question: dict[str, Any]) -> Errand:
+    def _open_door(self) -> Door:
         if self._door is None:
             from fumehood.sandbox.broker.door import Door
 
             toolbox = self._toolbox or _toolbox(self.policy, {}, None)
             self._door = Door(self.policy, toolbox, self._vault, self._recorder.record)
-        return self._door.take(question)
-
-    def _new_quota(self) -> Quota | None:
-        folders = self._tier.host_folders(self._worker.spec)
-        if not folders:
-            return None
-        from fumehood.sandbox.quota import Quota
-
-        return Quota(folders, self._worker.pid, disk=self.policy.disk, files=self.policy.files)
+        return self._door
 
     def _files(self) -> Files:
         from fumehood.sandbox.files import Files
@@ -245,34 +250,12 @@ class Sandbox:
             raise SandboxError("this sandbox is closed, and its files are gone")
         return Files(self.policy, self._worker)
 
-    def _record_start(self, program: Program, seconds: float) -> None:
-        if not self._recorder.active:
-            return
-        import hashlib
+    def _record_start(self, code: str, seconds: float) -> None:
+        if self._recorder.active:
+            from fumehood.sandbox.events.runs import record_start
 
-        self._recorder.record(
-            "start",
-            language=self._language,
-            code_sha256=hashlib.sha256(program.code.encode(errors="surrogatepass")).hexdigest(),
-            policy=self.policy._summary() | {"timeout": seconds},
-            tools=list(self._toolbox.rules) if self._toolbox else [],
-            engine=self._tier.engine(self._language),
-            walls=self._worker.walls,
-        )
-
-    def _record_end(self, ending: Ending, result: Result) -> None:
-        if not self._recorder.active:
-            return
-        record = self._recorder.record
-        if ending.limit:
-            record("limit", limit=ending.limit, reason=ending.reason)
-        # The kernel refuses such writes without a word to us, so we can only see it afterwards.
-        room = os.fstatvfs(self._worker.folder)
-        for limit, left in (("disk", room.f_bavail), ("files", room.f_favail)):
-            if not left and not self._worker.spec["scratch"]:
-                record("limit", limit=limit, reason=f"/tmp is at its limit of {limit}")
-        fields = ("status", "exit_code", "stopped_by", "duration")
-        record("end", **{name: getattr(result, name) for name in fields})
+            tools = list(self._toolbox.rules) if self._toolbox else []
+            record_start(self._recorder, self._driver, self.policy, code, seconds, tools)
 
     def _record_interruption(self) -> None:
         try:

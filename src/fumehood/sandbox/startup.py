@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fumehood._base.errors import suggestion
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.process.frames import StartFailure
 from fumehood.sandbox.process.worker import Worker
@@ -24,20 +23,12 @@ if TYPE_CHECKING:
         def engine(self, language: str) -> dict[str, str]: ...
 
 
-_TIERS = {"wasm": "fumehood.sandbox.wasm.tier"}
 # Enough for a damaged package, a damaged cache, no namespaces and one lost fork parent.
 _ATTEMPTS = 5
 _NEEDS = {
     "landlock": "Landlock needs Linux 5.13 or later, with `landlock` in the kernel's `lsm=` list",
     "seccomp": "seccomp needs a kernel with CONFIG_SECCOMP_FILTER",
 }
-
-
-def tier_named(name: str) -> Tier:
-    if name not in _TIERS:
-        raise SandboxError(f"{name!r} is not a tier. {suggestion(name, tuple(_TIERS))}")
-    tier: Tier = __import__(_TIERS[name], fromlist=["spec"])
-    return tier
 
 
 def ready(tier: Tier, worker: Worker) -> Worker:

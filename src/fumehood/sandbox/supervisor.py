@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from fumehood.sandbox.broker.door import Door
     from fumehood.sandbox.broker.errand import Errand
     from fumehood.sandbox.output import Output
     from fumehood.sandbox.policy.model import Policy
@@ -23,29 +24,33 @@ if TYPE_CHECKING:
     from fumehood.sandbox.quota import Quota
     from fumehood.sandbox.stdin import Input
 
-# The fork parent's own kill comes this much later, for when this process is stopped or blocked.
-_BACKSTOP = 0.1
 _LONGEST_REASON = 300
+# A pipe holds 1 MiB at the most, unless root says otherwise.
+_READS_TO_EMPTY_A_PIPE = 64
 
 
 class Supervision:
+    # The fork parent's own kill comes this much later, for when this process is stopped or blocked.
+    GRACE = 0.1
+
     def __init__(
         self,
         worker: Worker,
         policy: Policy,
+        quota: Quota | None,
         output: Output,
         stdin: Input,
-        quota: Quota | None,
-        ask_broker: Callable[[dict[str, Any]], Errand],
+        door: Callable[[], Door],
     ) -> None:
         self._worker, self._policy, self._output = worker, policy, output
-        self._stdin, self._quota, self._ask_broker = stdin, quota, ask_broker
+        self._stdin, self._quota, self._door = stdin, quota, door
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], None]] = {}
         self._outbox = memoryview(b"")
         self._errand: Errand | None = None
         # A guest has one question open at a time, and says nothing until it has the whole answer.
         self._owes_answer = False
+        self._has_result = False
         self._cancelled = False
 
     def cancel(self) -> None:
@@ -54,40 +59,56 @@ class Supervision:
         self._worker.interrupt()
 
     def run(self, request: bytes, timeout: float, *, last: bool) -> Ending:
-        """Returns with all output collected, and the worker dead unless it finished by itself."""
-        worker = self._worker
+        """Returns with all output collected, and nothing of the guest's still running."""
         if self._quota:
             self._quota.begin()
         deadline = time.monotonic() + timeout
-        worker.set_deadline(deadline + _BACKSTOP)
+        self._worker.set_deadline(deadline + self.GRACE)
         try:
             ending = self._converse(request, deadline) or endings.timed_out(timeout)
         finally:
-            if self._errand:
-                self._errand.end()
-        if ending.survives and not last:
-            worker.set_deadline(float("inf"))
-        if time.monotonic() >= deadline:
-            ending.survives = False  # The backstop may have fired.
-            if ending.status == "crashed":
-                ending = endings.timed_out(timeout)
+            self._finish()
         if self._cancelled:
             ending = endings.cancelled()
+        elif ending.status == "crashed" and time.monotonic() >= deadline:
+            ending = endings.timed_out(timeout)  # The fork parent was first.
         if not ending.survives:
-            worker.kill()
-        for descriptor in worker.streams:
-            while not self._output.overflowed and self._collect(descriptor):
-                pass
-        return self._late_breach(ending) or ending
+            self._halt(ending)
+        ending = self._collect_the_rest(ending)
+        if ending.survives and not last:
+            self._worker.set_deadline(float("inf"))
+            if time.monotonic() >= deadline + self.GRACE / 2:
+                ending.survives = False  # The fork parent may not hear of that in time.
+                self._kill()
+        return ending
 
-    def _late_breach(self, ending: Ending) -> Ending | None:
-        """A limit that the program passed just before it ended."""
-        limit = self._quota.exceeded(final=True) if self._quota else None
-        limit = "output" if self._output.overflowed else limit
-        if not limit or (ending.stopped_by and not ending.survives):
-            return None
+    def _begin(self, request: bytes) -> None:
+        self._send(frames.RUN, request)
+
+    def _finish(self) -> None:
+        """Stop all work on the guest's behalf."""
+        if self._errand:
+            self._errand.end()
+
+    def _halt(self, ending: Ending) -> None:
+        """Stop a guest that has not finished by itself, or has broken a limit."""
+        self._kill()
+
+    def _kill(self) -> None:
         self._worker.kill()
-        return endings.over_limit(self._policy, limit)
+
+    def _collect_the_rest(self, ending: Ending) -> Ending:
+        """The program may have passed a limit just before it ended."""
+        for descriptor in self._worker.streams:
+            for _ in range(_READS_TO_EMPTY_A_PIPE):
+                if not self._collect(descriptor):
+                    break
+        limit = self._limit_passed(final=True)
+        if limit and not ending.stopped_by:
+            survived, ending = ending.survives, endings.over_limit(self._policy, limit)
+            if survived:
+                self._halt(ending)
+        return ending
 
     def _converse(self, request: bytes, deadline: float) -> Ending | None:
         """Returns None at the deadline."""
@@ -95,33 +116,46 @@ class Supervision:
             self._watch(descriptor, self._stream_handler(descriptor))
         self._watch(self._worker.channel.fileno(), self._on_channel)
         try:
-            self._send(frames.RUN, request)
+            self._begin(request)
             while (now := time.monotonic()) < deadline:
-                wake = min(deadline, self._quota.due) if self._quota else deadline
-                for descriptor, _ in self._poll.poll(max(wake - now, 0) * 1000):
-                    self._handlers[descriptor]()
-                self._check_limits()
+                ready = self._poll.poll(max(min(deadline, self._wake()) - now, 0) * 1000)
+                # One handler may give up a descriptor, and another take its number.
+                for descriptor, handler in [(each, self._handlers[each]) for each, _ in ready]:
+                    if self._handlers.get(descriptor) is handler:
+                        handler()
+                if limit := self._limit_passed(final=False):
+                    return endings.over_limit(self._policy, limit)
         except Ending as ending:
             return ending.with_traceback(None)
         except ProtocolError as error:
             return endings.crashed(f"the worker broke the protocol, with {error}")
         return None
 
-    def _check_limits(self) -> None:
-        if self._output.overflowed:
-            raise endings.over_limit(self._policy, "output")
-        quota = self._quota
-        if quota and time.monotonic() >= quota.due and (limit := quota.exceeded()):
-            raise endings.over_limit(self._policy, limit)
+    def _wake(self) -> float:
+        """When a limit must next be looked at."""
+        return self._quota.due if self._quota else float("inf")
 
-    def _watch(self, descriptor: int, handler: Callable[[], None]) -> None:
+    def _limit_passed(self, *, final: bool) -> str | None:
+        if self._output.overflowed:
+            return "output"
+        if self._quota and (final or time.monotonic() >= self._quota.due):
+            return self._quota.exceeded(final=final)
+        return None
+
+    def _watch(
+        self, descriptor: int, handler: Callable[[], None], event: int = select.POLLIN
+    ) -> None:
         self._handlers[descriptor] = handler
-        self._poll.register(descriptor, select.POLLIN)
+        self._poll.register(descriptor, event)
+
+    def _unwatch(self, descriptor: int) -> None:
+        if self._handlers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
 
     def _stream_handler(self, descriptor: int) -> Callable[[], None]:
         def on_output() -> None:
             if self._collect(descriptor) == 0:
-                self._poll.unregister(descriptor)
+                self._unwatch(descriptor)
 
         return on_output
 
@@ -136,7 +170,10 @@ class Supervision:
 
     def _send(self, kind: bytes, body: bytes) -> None:
         self._owes_answer = False
-        self._outbox = memoryview(frames.pack(kind, body))
+        self._queue(frames.pack(kind, body))
+
+    def _queue(self, data: bytes) -> None:
+        self._outbox = memoryview(data)
         self._flush()
 
     def _flush(self) -> None:
@@ -167,6 +204,7 @@ class Supervision:
             self._owes_answer = True
             self._on_question(_table(body))
         elif kind == frames.RESULT:
+            self._has_result = True
             raise self._finished(_table(body))
         elif kind == frames.EXITED:
             raise endings.exited(int(body != b"0"), survives=False)
@@ -197,7 +235,7 @@ class Supervision:
             size = min(_number(question, "size", 2**32), CHUNK)
             self._answer_when(self._stdin.descriptor, lambda: {"data": self._stdin.read(size)})
         else:
-            self._errand = self._ask_broker(question)
+            self._errand = self._door().take(question)
             self._answer_when(self._errand.descriptor, self._errands_answer)
 
     def _errands_answer(self) -> dict[str, Any]:
@@ -209,7 +247,7 @@ class Supervision:
     def _answer_when(self, readable: int | None, answer: Callable[[], dict[str, Any]]) -> None:
         def reply() -> None:
             if readable is not None:
-                self._poll.unregister(readable)
+                self._unwatch(readable)
             self._send(frames.ANSWER, values.encode(answer()))
 
         if readable is None:

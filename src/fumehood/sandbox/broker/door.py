@@ -1,5 +1,7 @@
 """Takes a guest's questions in one run, counts them, and records each decision."""
 
+import itertools
+import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,8 @@ from fumehood.sandbox.process.worker import ProtocolError
 if TYPE_CHECKING:
     from fumehood.sandbox.broker.http import Gateway
 
+Handler = Callable[[dict[str, Any], Ticket], Answer]
+
 # By the kind of question: the limits on their number and on the size of each.
 _LIMITS = {"tool": ("tool_calls", "tool_size"), "http": ("requests", "request_size")}
 # A guest that keeps asking past its budget is stopped, or it could fill the event log.
@@ -27,28 +31,39 @@ class Door:
         self, policy: Policy, toolbox: Toolbox, vault: Vault, record: Callable[..., None]
     ) -> None:
         self._policy, self._toolbox, self._vault, self._record = policy, toolbox, vault, record
-        self._asked: Counter[str] = Counter()
+        self._asked = {kind: itertools.count(1) for kind in _LIMITS}
+        self._one_tool_at_a_time = threading.Lock()
         self._calls: Counter[str] = Counter()
         self._gateway: Gateway | None = None
 
     def take(self, question: dict[str, Any]) -> Errand:
-        """Start on an answer. Raises `Ending` if the guest must be stopped instead."""
-        kind = question.get("op")
-        if not isinstance(kind, str) or kind not in _LIMITS:
+        """Start on an answer, in a thread."""
+        if question.get("op") not in tuple(_LIMITS):
             raise ProtocolError("an unknown question")
-        self._asked[kind] += 1
-        budget = _LIMITS[kind][0]
-        if self._asked[kind] > getattr(self._policy, budget) + _GRACE:
-            raise endings.over_limit(self._policy, budget)
-        return Errand(lambda errand: self._answer(kind, question, errand))
+        return Errand(lambda errand: self.answer(question, errand))
 
-    def _answer(self, kind: str, question: dict[str, Any], errand: Errand) -> Answer:
+    def answer(
+        self, question: dict[str, Any], errand: Errand, handle: Handler | None = None
+    ) -> Answer:
+        """Safe from several threads. Raises `Ending` if the guest must be stopped instead.
+
+        `handle` stands in for the usual work, once the question is within the limits.
+        """
+        kind = question["op"]
+        budget, size = _LIMITS[kind]
+        beyond = next(self._asked[kind]) - getattr(self._policy, budget)
+        if beyond > _GRACE:
+            raise endings.over_limit(self._policy, budget)
         ticket = Ticket(kind, errand, self._record)
         subject = "name" if kind == "tool" else "url"
         ticket.facts[subject] = _without_query(question.get(subject))
         try:
-            self._check_limits(kind, question)
-            answer = self._handle(kind, question, ticket)
+            if beyond > 0:
+                raise over(self._policy, budget)
+            # A guest's own library says so, where sending the whole would end its session.
+            if question.get("oversized"):
+                raise over(self._policy, size)
+            answer = (handle or self._handle)(question, ticket)
         except Denied as denial:
             rule, reason = denial.args[0], self._shorten(denial.args[1])
             ticket.deny(rule, reason)
@@ -58,17 +73,10 @@ class Door:
             answer = {"error": self._shorten(str(failure)), "denied": False, "timeout": timeout}
         return answer
 
-    def _check_limits(self, kind: str, question: dict[str, Any]) -> None:
-        budget, size = _LIMITS[kind]
-        if self._asked[kind] > getattr(self._policy, budget):
-            raise over(self._policy, budget)
-        # A guest's own library says so, where sending the whole would end its session.
-        if question.get("oversized"):
-            raise over(self._policy, size)
-
-    def _handle(self, kind: str, question: dict[str, Any], ticket: Ticket) -> Answer:
-        if kind == "tool":
-            return self._toolbox.call(question, ticket, self._calls, self._vault)
+    def _handle(self, question: dict[str, Any], ticket: Ticket) -> Answer:
+        if question["op"] == "tool":
+            with self._one_tool_at_a_time:
+                return self._toolbox.call(question, ticket, self._calls, self._vault)
         if self._gateway is None:
             from fumehood.sandbox.broker.http import Gateway
 

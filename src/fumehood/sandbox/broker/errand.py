@@ -19,7 +19,7 @@ class Errand:
         self.descriptor = os.eventfd(0)
         self._lock = threading.RLock()
         self._over = False
-        self._interrupt: Callable[[], object] | None = None
+        self._interrupts: list[Callable[[], object]] = []
         self._outcome: Answer | BaseException = {}
         # A daemon, since a hung tool must not keep the program from exiting.
         thread = threading.Thread(
@@ -46,15 +46,15 @@ class Errand:
 
     def on_end(self, interrupt: Callable[[], object]) -> None:
         """Say how to break off the wait that is about to start."""
-        self.while_wanted(lambda: setattr(self, "_interrupt", interrupt))
+        self.while_wanted(lambda: self._interrupts.append(interrupt))
 
     def end(self) -> None:
         with self._lock:
             self._over = True
             os.close(self.descriptor)
-            if self._interrupt:
+            for interrupt in self._interrupts:
                 try:
-                    self._interrupt()
+                    interrupt()
                 except (OSError, RuntimeError):
                     pass  # Its socket or its event loop has just closed.
 
@@ -64,6 +64,6 @@ class Errand:
         except BaseException as error:
             self._outcome = error
         with self._lock:
-            self._interrupt = None
+            self._interrupts.clear()
             if not self._over:
                 os.eventfd_write(self.descriptor, 1)

@@ -17,7 +17,7 @@ import sys
 import time
 
 from fumehood.sandbox.process import frames, sockets
-from fumehood.sandbox.walls import limits, privileges
+from fumehood.sandbox.walls import cgroups, limits, privileges
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,14 +27,17 @@ if TYPE_CHECKING:
     Spec = dict[str, Any]
 
 _SIGKILL = 9
+_LONG = 3600.0
+_TIDY_EVERY, _TIDY_SECONDS = 0.005, 10
 _LARGEST_SPEC = 1 << 18
 # The lifeline, then what becomes descriptors 1, 2 and 3 of the worker.
 _DESCRIPTORS_PER_WORKER = 4
 
 
 class _Child:
-    def __init__(self, pid: int, lifeline: int) -> None:
+    def __init__(self, pid: int, lifeline: int, spec: Spec) -> None:
         self.pid = pid
+        self.groups = set(cgroups.of_worker(spec, pid).values())
         self.pidfd = os.pidfd_open(pid)
         self.lifeline = lifeline
 
@@ -46,6 +49,8 @@ class _ForkParent:
         self._supervisor = os.pidfd_open(supervisor)
         self._children: dict[int, _Child] = {}  # By pidfd and by lifeline.
         self._deadlines: dict[_Child, float] = {}
+        # The cgroups of dead workers, whose last processes may still be dying.
+        self._litter: set[str] = set()
         self._poll = select.poll()
         self._poll.register(frames.CHANNEL, select.POLLIN)
         self._poll.register(self._supervisor, select.POLLIN)
@@ -53,7 +58,8 @@ class _ForkParent:
     def serve(self) -> None:
         """Returns once the supervisor has gone."""
         while True:
-            ready = [descriptor for descriptor, _ in self._poll.poll(self._kill_overdue())]
+            wait = min(self._kill_overdue(), self._tidy())
+            ready = [descriptor for descriptor, _ in self._poll.poll(wait * 1000)]
             for descriptor in ready:
                 if child := self._children.get(descriptor):
                     (self._reap if descriptor == child.pidfd else self._obey)(child)
@@ -67,14 +73,23 @@ class _ForkParent:
             os.kill(child.pid, _SIGKILL)
         for child in children:
             os.waitpid(child.pid, 0)
+            self._litter |= child.groups
+        deadline = time.monotonic() + _TIDY_SECONDS
+        while self._tidy() == _TIDY_EVERY and time.monotonic() < deadline:
+            time.sleep(_TIDY_EVERY)
 
-    def _kill_overdue(self) -> float | None:
-        """Returns the milliseconds until the next deadline."""
+    def _tidy(self) -> float:
+        """Returns the seconds until it should be called again."""
+        self._litter = {folder for folder in self._litter if not cgroups.remove(folder)}
+        return _TIDY_EVERY if self._litter else _LONG
+
+    def _kill_overdue(self) -> float:
+        """Returns the seconds until the next deadline."""
         now = time.monotonic()
         for child in [child for child, deadline in self._deadlines.items() if deadline <= now]:
             del self._deadlines[child]
             os.kill(child.pid, _SIGKILL)
-        return min(min(self._deadlines.values()) - now, 3600) * 1000 if self._deadlines else None
+        return min(self._deadlines.values(), default=now + _LONG) - now
 
     def _obey(self, child: _Child) -> None:
         try:
@@ -95,6 +110,7 @@ class _ForkParent:
         except OSError:
             pass  # The supervisor did not wait to hear it.
         self._deadlines.pop(child, None)
+        self._litter |= child.groups
         for descriptor in (child.pidfd, child.lifeline):
             if self._children.pop(descriptor, None):
                 self._poll.unregister(descriptor)
@@ -109,21 +125,23 @@ class _ForkParent:
             serve = _prepare(spec)
             # Without descriptors the supervisor only wants the preparation done early.
             if len(descriptors) == _DESCRIPTORS_PER_WORKER:
-                self._fork(serve, descriptors[0], descriptors[1:])
+                self._fork(serve, spec, descriptors[0], descriptors[1:])
                 del descriptors[0]
         except Exception as error:
             if descriptors:
-                _report(descriptors[-1], error)
+                frames.report(descriptors[-1], error)
         for descriptor in descriptors:
             os.close(descriptor)
         return True
 
-    def _fork(self, serve: Callable[[int], None], lifeline: int, streams: list[int]) -> None:
+    def _fork(
+        self, serve: Callable[[int], None], spec: Spec, lifeline: int, streams: list[int]
+    ) -> None:
         parent = os.getpid()
         pid = os.fork()
         if pid == 0:
             _become_worker(serve, parent, streams)
-        child = _Child(pid, lifeline)
+        child = _Child(pid, lifeline, spec)
         for descriptor in (child.pidfd, child.lifeline):
             self._children[descriptor] = child
             self._poll.register(descriptor, select.POLLIN)
@@ -144,17 +162,9 @@ def _become_worker(serve: Callable[[int], None], parent: int, streams: list[int]
         privileges.die_with_parent(parent)
         serve(parent)
     except Exception as error:
-        _report(frames.CHANNEL, error)
+        frames.report(frames.CHANNEL, error)
     finally:
         os._exit(0)
-
-
-def _report(channel: int, error: Exception) -> None:
-    step, cause = error.args if isinstance(error, frames.StartFailure) else ("start", repr(error))
-    try:
-        os.write(channel, frames.pack(frames.FAILED, f"{step}:{cause}".encode(errors="replace")))
-    except OSError:
-        pass  # The supervisor has given up on this worker.
 
 
 def main() -> None:

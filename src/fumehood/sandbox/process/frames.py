@@ -5,7 +5,7 @@ The worker chooses the kind, so a guest cannot pass off a question as a result.
 
 import os
 
-from fumehood.sandbox.process.sockets import adopt, send_with_descriptors
+from fumehood.sandbox.process import sockets
 
 HEADER_SIZE = 5
 # Where a worker finds its end of the channel.
@@ -13,11 +13,13 @@ CHANNEL = 3
 
 # From the worker, before any guest code runs.
 FOLDER = b"F"  # Its process id, with a descriptor of its private /tmp.
+HANDLES = b"H"  # Further descriptors, from a native sandbox.
 READY = b"K"  # The names of the walls that it applied.
 FAILED = b"E"  # The step that failed, a colon, and why.
 # From the supervisor.
 RUN = b"R"  # JSON: the program and its inputs.
 ANSWER = b"A"  # JSON: the broker's answer to a question.
+STOP = b"S"  # To a native sandbox: end the command that is running.
 # From the worker, during a run.
 ASK = b"Q"  # JSON: the guest's question for the broker.
 RESULT = b"D"  # JSON: how the program ended.
@@ -59,6 +61,32 @@ def _read(size: int) -> bytes:
 
 def announce(folder: int) -> None:
     """Hand the supervisor this worker's /tmp, so that its files outlive a kill."""
-    channel = adopt(CHANNEL)
-    send_with_descriptors(channel, pack(FOLDER, b"%d" % os.getpid()), [folder])
-    channel.detach()
+    send_with_descriptors(FOLDER, b"%d" % os.getpid(), [folder])
+
+
+def send_with_descriptors(kind: bytes, body: bytes, descriptors: list[int]) -> None:
+    channel = sockets.adopt(CHANNEL)
+    try:
+        sockets.send_with_descriptors(channel, pack(kind, body), descriptors)
+    finally:
+        channel.detach()
+
+
+def receive_with_descriptors() -> tuple[bytes, bytes, list[int]]:
+    """The kind and body of the supervisor's next message, and the descriptors that came with it."""
+    channel = sockets.adopt(CHANNEL)
+    try:
+        header, descriptors = sockets.receive_with_descriptors(channel, HEADER_SIZE)
+    finally:
+        channel.detach()
+    header += _read(HEADER_SIZE - len(header))
+    return header[:1], _read(int.from_bytes(header[1:])), descriptors
+
+
+def report(channel: int, error: Exception) -> None:
+    """Tell the supervisor why a worker did not get ready."""
+    step, cause = error.args if isinstance(error, StartFailure) else ("start", repr(error))
+    try:
+        os.write(channel, pack(FAILED, f"{step}:{cause}".encode(errors="replace")))
+    except OSError:
+        pass  # The supervisor has given up on this worker.

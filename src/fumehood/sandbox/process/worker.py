@@ -33,6 +33,7 @@ class Worker:
         self.pid = 0
         self.walls: tuple[str, ...] = ()
         self.folder = -1  # The guest's /tmp.
+        self.handles: list[int] = []  # What else it handed over before any guest code ran.
         self.streams: dict[int, str] = {}
         self._owner = os.getpid()
         # Keeps another thread from using a descriptor whose number `close` has given up.
@@ -76,7 +77,7 @@ class Worker:
                 self.pid = int(text)
             elif kind == frames.READY and self.folder >= 0:
                 self.walls = tuple(text.split())
-            else:
+            elif kind != frames.HANDLES:
                 raise frames.StartFailure(*text.partition(":")[::2])
 
     def _read_greeting(self, deadline: float) -> None:
@@ -88,11 +89,19 @@ class Worker:
             data, descriptors = b"", []
         if descriptors and self.folder < 0:
             self.folder = descriptors.pop()
-        for descriptor in descriptors:
-            os.close(descriptor)
+        self.handles += descriptors
         if not data:
-            raise frames.StartFailure("lost", f"the worker ended with status {self.kill()}")
+            raise frames.StartFailure("lost", self._last_words())
         self._inbox += data
+
+    def _last_words(self) -> str:
+        status, words = self.kill(), b""
+        for descriptor in self.streams:
+            try:
+                words += os.read(descriptor, _LARGEST_GREETING)
+            except BlockingIOError:
+                pass
+        return words.decode(errors="replace").strip() or f"the worker ended with status {status}"
 
     def read(self) -> bool:
         """Take in what waits on the channel. False once the worker has closed it."""
@@ -125,6 +134,11 @@ class Worker:
             pass  # It is dead already, which its channel will show.
 
     @property
+    def is_ours(self) -> bool:
+        """False in a fork of the process that started it, which must leave it alone."""
+        return os.getpid() == self._owner
+
+    @property
     def alive(self) -> bool:
         with self._closing:
             return self._status is None and bool(self._sockets) and not _readable(self._lifeline, 0)
@@ -136,7 +150,7 @@ class Worker:
 
     def interrupt(self) -> None:
         """Have the worker killed, without waiting. Safe from any thread."""
-        if os.getpid() == self._owner:
+        if self.is_ours:
             try:
                 with self._closing:
                     sockets.stop_sending(self._lifeline)
@@ -148,7 +162,7 @@ class Worker:
         if self._status is None:
             self.interrupt()
             self._status = -9  # If the fork parent is gone, its death killed the worker.
-            if self._sockets and os.getpid() == self._owner:
+            if self._sockets and self.is_ours:
                 self._status = self._await_status()
         return self._status
 
@@ -174,10 +188,12 @@ class Worker:
                 self._sockets.pop().close()
             while self.streams:
                 os.close(self.streams.popitem()[0])
+            while self.handles:
+                os.close(self.handles.pop())
             if self.folder >= 0:
                 folder, self.folder = self.folder, -1
                 os.close(folder)
-        if scratch and os.getpid() == self._owner:
+        if scratch and self.is_ours:
             from fumehood.sandbox.tree import remove_tree
 
             remove_tree(scratch)

@@ -3,13 +3,24 @@
 import resource
 
 
-def apply(*, extra_memory: int, file_size: int, open_files: int, stack: int) -> None:
+def apply(
+    *,
+    extra_memory: int | None,
+    file_size: int,
+    open_files: int,
+    stack: int | None = None,
+    processes: int | None = None,
+) -> None:
     """Set hard limits. `extra_memory` is on top of what the process has mapped so far."""
-    # RLIMIT_AS would count the gigabytes of address space that wasmtime only reserves.
-    _lower(resource.RLIMIT_DATA, _data_size() + extra_memory)
+    if extra_memory:
+        # RLIMIT_AS would count the gigabytes of address space that wasmtime only reserves.
+        _lower(resource.RLIMIT_DATA, _data_size() + extra_memory)
+    if stack:
+        _lower(resource.RLIMIT_STACK, stack)
+    if processes:
+        _lower(resource.RLIMIT_NPROC, processes)
     _lower(resource.RLIMIT_FSIZE, file_size)
     _lower(resource.RLIMIT_NOFILE, open_files)
-    _lower(resource.RLIMIT_STACK, stack)
     _lower(resource.RLIMIT_MEMLOCK, 0)
     # A limit of 0 is ignored where the kernel pipes core dumps to a program; 1 is not.
     _lower(resource.RLIMIT_CORE, 1)

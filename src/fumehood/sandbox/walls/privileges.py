@@ -8,6 +8,7 @@ import struct
 from fumehood.sandbox.walls.libc import call, prctl
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_DUMPABLE = 4
 _PR_SET_NAME = 15
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
@@ -17,6 +18,11 @@ _SIGKILL = 9
 
 def forbid_new_privileges() -> None:
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
+
+
+def forbid_inspection() -> None:
+    """Keep other processes of the same user out of this one's memory and descriptors."""
+    prctl(_PR_SET_DUMPABLE, 0)
 
 
 def drop_capabilities() -> None:

@@ -8,6 +8,7 @@ from fumehood.sandbox import tree
 from fumehood.sandbox.process import frames
 from fumehood.sandbox.process.frames import StartFailure
 from fumehood.sandbox.walls import landlock, limits, namespaces, privileges, seccomp
+from fumehood.sandbox.walls.required import required
 from fumehood.sandbox.wasm.binding import WASM_STACK
 
 TYPE_CHECKING = False
@@ -48,25 +49,13 @@ def confine(
     rights = {
         each.descriptor: landlock.WRITE if each.writable else landlock.READ for each in folders
     }
-    walls += _required("landlock", lambda: landlock.apply(rights), spec)
+    walls += required("landlock", lambda: landlock.apply(rights), spec)
     if isolated:
         namespaces.change_root(folders[0].descriptor)
     privileges.drop_capabilities()
     walls.append("no-capabilities")
     privileges.die_with_parent(parent)
-    return walls + _required("seccomp", lambda: seccomp.apply(bpf), spec)
-
-
-def _required(wall: str, apply: Callable[[], None], spec: dict[str, Any]) -> list[str]:
-    if wall in spec["without"]:
-        return []
-    try:
-        apply()
-    except OSError as error:
-        if spec["unsafe"]:
-            return []
-        raise StartFailure(wall, error.strerror) from None
-    return [wall]
+    return walls + required("seccomp", lambda: seccomp.apply(bpf), spec)
 
 
 def _isolated_folders(spec: dict[str, Any]) -> list[Folder]:

@@ -1,0 +1,11 @@
+"""Our native tier."""
+
+from fumehood.backends.fumehood import Fumehood
+
+
+class FumehoodNative(Fumehood):
+    name = "fumehood-native"
+    summary = "the host's Python in bubblewrap, with seccomp, Landlock and limits"
+    tier = "native"
+    # Its guest makes system calls itself, so there is no second wall to try apart.
+    create_drill = None  # type: ignore[assignment]

@@ -1,0 +1,1 @@
+"""The native tier: real programs on the host's kernel, inside bubblewrap."""
