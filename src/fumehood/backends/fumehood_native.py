@@ -7,5 +7,3 @@ class FumehoodNative(Fumehood):
     name = "fumehood-native"
     summary = "the host's Python in bubblewrap, with seccomp, Landlock and limits"
     tier = "native"
-    # Its guest makes system calls itself, so there is no second wall to try apart.
-    create_drill = None  # type: ignore[assignment]

@@ -73,29 +73,39 @@ class _Executor:
             theirs.close()
         link, pid = self._link, self._interpreter
         os.kill(pid, _signal.SIGCONT)
-        reply = b""
         try:
             sockets.send_with_descriptors(link, b"\n", [stdin])
             link.sendall(job["request"] + b"\n")
         except OSError:
             pass  # It has died, as its status will show.
         os.close(stdin)
-        watched = [link.fileno()]
-        # After a last program the interpreter shuts down in the ordinary way, which may take time.
-        while self._statuses[pid] is None and (job["last"] or not reply.endswith(b"\n")):
-            ready = self._wait(*watched)
-            if frames.CHANNEL in ready:
-                os._exit(1)
-            if link.fileno() in ready:
-                data = _read(link)
-                reply += data
-                if not data or len(reply) > job["largest_reply"]:
-                    watched = []
-        status = self._statuses[pid]
-        if status is None or (reply.endswith(b"\n") and job["last"]):
+        reply = self._await_reply(link, job["largest_reply"])
+        if reply and not job["last"]:
             return reply
+        # After a last program the interpreter shuts down in the ordinary way, which may take time.
+        while self._statuses[pid] is None:
+            self._wait_for_interpreter()
         self._interpreter = 0
-        return b'{"exit_code": %d, "ended": true}' % status
+        return reply or b'{"exit_code": %d, "ended": true}' % (self._statuses.pop(pid) or 0)
+
+    def _await_reply(self, link: sockets.Socket, limit: int) -> bytes | None:
+        """None if the interpreter has died or hung up instead."""
+        reply = b""
+        while not reply.endswith(b"\n"):
+            alive = self._statuses[self._interpreter] is None
+            if alive and link.fileno() not in self._wait_for_interpreter(link.fileno()):
+                continue
+            data = _read(link)
+            if not data or len(reply) > limit:
+                return None
+            reply += data
+        return reply
+
+    def _wait_for_interpreter(self, *others: int) -> list[int]:
+        ready = self._wait(*others)
+        if frames.CHANNEL in ready:
+            os._exit(1)  # An order to stop, which the session's state cannot survive.
+        return ready
 
     def _spawn(self, argv: list[str], env: dict[str, str], cwd: str, *passed: int) -> int:
         """`passed` is standard input, and then perhaps descriptor 3."""
@@ -177,8 +187,8 @@ def _execute_from_path(argv: list[str], env: dict[str, str]) -> None:
 
 def _read(link: sockets.Socket) -> bytes:
     try:
-        return link.recv(_CHUNK)
-    except ConnectionError:
+        return link.recv(_CHUNK, _socket.MSG_DONTWAIT)
+    except OSError:
         return b""
 
 

@@ -1,0 +1,38 @@
+# Each target sets up .venv first, if need be.
+PYTHON ?= python3
+# `dev` adds every optional dependency, so that no test skips for want of one.
+EXTRAS ?= test
+# A command to run the offline tests inside, such as .ci/isolated.
+WITHIN ?=
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+GUEST_SOURCES := $(shell find guests -type f -not -path '*/__pycache__/*' -not -path '*/node_modules/*')
+BUILD_INPUTS := pyproject.toml $(GUEST_SOURCES) $(addprefix src/fumehood/sandbox/, \
+	walls/seccomp_rules.py wasm/binding.py)
+
+.PHONY: bench test lint
+
+bench: .venv/installed
+	.venv/bin/fumehood bench
+
+test: .venv/installed-$(EXTRAS)
+	$(WITHIN) .venv/bin/pytest -m "not registry" $(PYTEST_FLAGS)
+	.venv/bin/pytest -m registry $(PYTEST_FLAGS)
+
+lint: .venv/installed-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(BUILD_INPUTS) | .venv/bin/pip
+	@echo "Installing fumehood and building its guests, which takes a minute or two."
+	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: $(BUILD_INPUTS) | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable '.[$*]'
+	touch $@ .venv/installed

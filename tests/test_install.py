@@ -1,0 +1,83 @@
+"""The product as users get it: built, installed elsewhere, and run outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+CONTAINMENT = ("timeout", "memory", "filesystem", "network", "tool-deny", "reuse")
+CORE = ("happy-path", "cold-start", *CONTAINMENT)
+
+pytestmark = [pytest.mark.registry, pytest.mark.timeout(1500)]
+
+
+class Installation:
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = os.environ | {"FUMEHOOD_CACHE": str(folder / "cache")}
+        self.env.pop("PYTHONPATH", None)
+        subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+
+    def __call__(self, program, *arguments, **env):
+        command = [self.folder / "venv/bin" / program, *arguments]
+        return subprocess.run(
+            command, cwd=self.folder, env=self.env | env, capture_output=True, text=True
+        )
+
+    def pip(self, *arguments, **env):
+        done = self("pip", *arguments, **env)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def check_it_measures(self):
+        first = self("fumehood", "run", "-c", "print(6 * 7)")
+        assert (first.stdout, first.stderr) == ("42\n", "")
+        assert not (self.folder / "cache/compiled").exists(), "the first run had to compile"
+
+        probes = [word for probe in CORE for word in ("--probe", probe)]
+        done = self("fumehood", "bench", "--backend", "fumehood", *probes, "--json")
+        assert done.returncode == 0, done.stderr
+        verdicts = {
+            (each["backend"], each["probe"]): each["verdict"]
+            for each in json.loads(done.stdout)["results"]
+        }
+        assert [verdicts["fumehood", probe] for probe in CORE] == ["pass"] * 8
+        assert [verdicts["python", probe] for probe in CONTAINMENT] == ["fail"] * 6
+
+
+def test_from_a_built_wheel(tmp_path):
+    installed = Installation(tmp_path)
+    installed.pip("wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
+    installed.pip("install", *(tmp_path / "dist").glob("fumehood-*.whl"))
+
+    installed.check_it_measures()
+    if shutil.which("npm"):
+        done = installed("fumehood", "run", "--lang", "javascript", "-c", "console.log([1])")
+        assert done.stdout == "[ 1 ]\n"
+    if shutil.which("bwrap"):
+        done = installed("fumehood", "exec", "--", "python", "-c", "print(call_tool.__name__)")
+        assert done.stdout == "call_tool\n", done.stderr
+    without_extra = installed("fumehood", "serve")
+    assert without_extra.returncode == 2
+    assert "server" in without_extra.stderr
+    assert "Traceback" not in without_extra.stderr
+
+
+def test_from_a_git_url_without_npm(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    programs = tmp_path / "programs"
+    programs.mkdir()
+    for name in ("git", "sh", "uname"):
+        (programs / name).symlink_to(shutil.which(name))
+    installed = Installation(tmp_path)
+    installed.pip("install", "--no-cache-dir", f"git+file://{ROOT}", PATH=str(programs))
+
+    installed.check_it_measures()
+    done = installed("fumehood", "run", "--lang", "javascript", "-c", "1")
+    assert done.returncode == 125
+    assert "npm" in done.stderr
