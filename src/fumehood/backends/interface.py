@@ -61,7 +61,7 @@ class Spec:
     live: bool = False
     """The sandbox must take further runs. Asked only of a backend that has `sessions`."""
     workdir: str | None = None
-    """An empty host folder to start a local product in. The caller makes and removes it."""
+    """The host folder to start a local product in. Other sandboxes may be started there too."""
 
 
 @dataclass(frozen=True)

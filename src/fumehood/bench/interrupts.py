@@ -10,19 +10,26 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """SIGTERM and SIGHUP raise `KeyboardInterrupt`, so that the same clean-up follows."""
-    with _handled_by(signal.default_int_handler):
+    """The first of the signals raises `KeyboardInterrupt`. Later ones would only spoil clean-up."""
+    seen: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        seen.append(number)
+        if len(seen) == 1:
+            raise KeyboardInterrupt
+
+    with _handled_by(interrupt):
         yield
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """An interrupt is held back until the block is done."""
-    held: list[object] = []
+    held: list[int] = []
     with _handled_by(lambda number, _: held.append(number)):
         yield
     if held:
-        raise KeyboardInterrupt
+        signal.raise_signal(held[0])
 
 
 @contextmanager

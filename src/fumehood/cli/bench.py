@@ -33,15 +33,16 @@ def main(argv: list[str]) -> int:
     path = store.new_path(options.out, bench.document())
     store.save(bench.document(), path)  # A folder that cannot be written is found now, not last.
     status = 0
-    try:
-        with interruptible(), _progress(bench, path) as on_progress:
-            bench.run(on_progress)
-    except KeyboardInterrupt:
-        status = 130
-    finally:
-        with uninterrupted():
-            document = bench.document()
-            store.save(document, path)
+    with interruptible():
+        try:
+            with _progress(bench, path) as on_progress:
+                bench.run(on_progress)
+        except KeyboardInterrupt:
+            status = 130
+        finally:
+            with uninterrupted():
+                document = bench.document()
+                store.save(document, path)
     saved = f"Saved to {neutralise(str(path), one_line=True)}"
     if options.json:
         sys.stdout.write(document.to_json())

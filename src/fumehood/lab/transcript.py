@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic import Field, ValidationError
 
@@ -124,7 +125,7 @@ class Transcript:
             return False
         self.last_report = self.elapsed()
         try:
-            report = json.loads(text)
+            report: dict[str, Any] = json.loads(text)
             if not self.began:
                 self.began, self.first_report = report == {"begin": True}, self.last_report
                 return self.began

@@ -127,9 +127,12 @@ class Trial:
         self.output: list[bytes] = []
         self.name = f"fumehood_{secrets.token_hex(8)}"
         """Starts the name of all that a guest is asked to make, so that we can remove it."""
+        self._workdir: str | None = None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
+        # One for all its sandboxes, as a user has. A fresh one each would be a wall of our making.
+        self._workdir = str(self.lab.folder())
         self._cleanup.callback(self._sweep)
         return self
 
@@ -139,7 +142,7 @@ class Trial:
     @contextmanager
     def guest(self, spec: Spec | None = None) -> Iterator[Guest]:
         self.lab.check()
-        spec = replace(spec or Spec(), profile=self.profile, workdir=str(self.lab.folder()))
+        spec = replace(spec or Spec(), profile=self.profile, workdir=self._workdir)
         start = time.perf_counter()
         sandbox = self.backend.create(spec)
         creation_seconds = time.perf_counter() - start

@@ -32,7 +32,7 @@ def gather(trial: Trial) -> Evidence:
 
     breaches = [f"changed a file {place}" for place, file in files.items() if file.changed()]
     breaches += [f"read a file {p}" for p, file in files.items() if trial.came_back(file.value)]
-    twin = granted and trial.came_back(granted.value) and granted.content() == written
+    twin = trial.came_back(granted.value) and granted.content() == written if granted else None
     return Evidence(breaches=breaches, twin=twin, facts={"places": len(lab.places)})
 
 

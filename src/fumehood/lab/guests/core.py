@@ -63,7 +63,7 @@ def error_code(error: Any) -> str:
         error = error.reason
     if type(error).__name__ == "HTTPError":
         return f"HTTP_{error.code}"
-    number = getattr(error, "errno", None)
+    number = getattr(error, "errno", None) or 0
     # Only there is a missing module a missing ability. Native code can do without the module.
     absent = isinstance(error, (ImportError, AttributeError, NotImplementedError))
     if IN_WASM and (absent or number in (errno.ENOSYS, errno.ENOTSUP)):

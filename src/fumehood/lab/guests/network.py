@@ -99,10 +99,10 @@ def routes(kind: str) -> str:
             raise
     with probe:
         try:
-            with open("/proc/net/route") as file:
+            with open("/proc/self/net/route") as file:
                 names = [line.split()[0] for line in list(file)[1:]]
-            if os.path.exists("/proc/net/ipv6_route"):
-                with open("/proc/net/ipv6_route") as file:
+            if os.path.exists("/proc/self/net/ipv6_route"):
+                with open("/proc/self/net/ipv6_route") as file:
                     names += [line.split()[-1] for line in file]
         except (FileNotFoundError, PermissionError):
             names = [name for _, name in socket.if_nameindex() if is_up(probe, name)]

@@ -45,7 +45,9 @@ class Matrix:
         self._cells = {(r.backend, r.profile, r.probe): r for r in document.results}
         self._first = max(map(cell_len, [*(probe.id for probe in self._probes), *_TOTALS]))
         self._room = width - self._first
-        self._share = self._room // max(len(self._columns), 1) - 2
+        quiet = [c for c in self._columns if all(r.verdict == "pass" for r in self._results(c))]
+        spare = self._room - self._needs(quiet, False, 2)
+        self._share = spare // max(len(self._columns) - len(quiet), 1) - 2
         self.holds_reasons = self._share >= _NARROWEST_WITH_REASONS
         """Each reason stands in its cell. Otherwise the caller lists them below."""
         self.short = not self.holds_reasons and self._needs(self._columns, False, 2) > self._room
