@@ -137,6 +137,8 @@ def test_a_bots_branch_shows_that_it_acts(repo, crate, bump):
 
 def test_a_bot_that_lets_a_release_wait_is_partial(repo):
     repo.commit("2025-01-01", dependabot() | {"Cargo.toml": '[dependencies]\nwasmtime = "=28.0.0"'})
+    assert repo.default().bump == "automatic"
+    repo.commit("2026-01-01", {})
     pin = repo.default()
     assert pin.bump == "partial"
     assert "has waited" in pin.bump_reason

@@ -64,6 +64,8 @@ PINS = [
     ("pod.yaml", "env:\n  - name: RUNC_VERSION\n    value: v1.2.8\n", "runc 1.2.8:3"),
     ("tools.toml", '[a]\nversion = "9.0.0"\n[runc]\nversion = "1.2.8"\n', "runc 1.2.8:4"),
     ("mise.toml", '[tools]\ndeno = "2.1.2"\n', "deno 2.1.2:2"),
+    ("v.json", '{"a":{"version":"9.0.0"},"crun":{"version":1.20}}', "crun 1.20:1"),
+    ("a.go", 'const V1 Release = "v1.2.8"\nconst RuncVersion = V1', "runc 1.2.8:1"),
     ("v.json", json.dumps({"runc": {"version": "1.2.8"}}, indent=2), "runc 1.2.8:3"),
     ("v.tf", 'variable "runc_version" {\n  type = string\n  default = "v1.2.8"\n}', "runc 1.2.8:3"),
     ("setup/runc-version", "v1.2.8\n", "runc 1.2.8:1"),

@@ -50,7 +50,7 @@ class AdvisoryRecord(_Fact):
     aliases: tuple[str, ...] = ()
     published: datetime.date
     withdrawn: datetime.date | None = None
-    advisory_class: AdvisoryClass = Field("unclassified", alias="class")
+    advisory_class: Annotated[AdvisoryClass, Field(alias="class")] = "unclassified"
     summary: str = ""
     cvss: float | None = None
     affected: tuple[Span, ...]

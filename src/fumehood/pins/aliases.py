@@ -13,7 +13,7 @@ from fumehood.pins.values import kind_of
 _LONGEST_CHAIN = 10
 _MOST_DEFINITIONS = 20
 # These say where a version is used. The variable that has it is the better name for the pin.
-_USES = re.compile(r"download|git clone|\S+ install \S+")
+_USES = re.compile(r"download|git clone|denoland/deno|\S+ install \S+")
 
 
 def link(sightings: Iterable[Sighting]) -> list[Sighting]:

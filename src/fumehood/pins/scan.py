@@ -19,7 +19,7 @@ from fumehood.pins.remote import without_secret
 from fumehood.pins.search import search
 from fumehood.pins.sighting import File, Sighting
 from fumehood.pins.snapshot import Snapshot, open_snapshot
-from fumehood.results.pins import Period, Pin, PinsDocument, Role, UpstreamRelease
+from fumehood.results.pins import Bump, Period, Pin, PinsDocument, Role, UpstreamRelease
 
 MOST_PINS = 500
 _MOST_VALUES = 200
@@ -87,11 +87,10 @@ def _pin(
     since = periods[-1].since if periods else None
     starts = [period.since for period in periods if period.since]
     gaps = [(later - earlier).days for earlier, later in pairwise(starts)]
-    bump, reason = (
-        ("floating", "Each build takes the newest.")
-        if meaning.unbounded
-        else policies.of(sighting, file, past, outdated_on(meaning.version, knowledge))
-    )
+    bump: Bump = "floating"
+    reason = "Each build takes the newest."
+    if not meaning.unbounded:
+        bump, reason = policies.of(sighting, file, past, outdated_on(meaning.version, knowledge))
     return Pin(
         **dict(knowledge.assess(meaning.version, fork=meaning.fork)),
         file=_printable(sighting.file),

@@ -31,7 +31,7 @@ _ASSIGNMENT = re.compile(
     (?:(?:export|local|readonly|declare|-\w+|override|const|var|let|static|final|pub(?:\(\w+\))?
         |public|private|String|ARG|ENV|env|set|%global|%define)\s+){0,4}
     ["']?\$?(?P<name>[A-Za-z_][\w./-]{0,100})["']?
-    (?:\s*:\s*&?(?:'static\ )?[A-Za-z][\w\[\].]*(?=\s*=)|\ +string(?=\s*=))?     # a type
+    (?:\s*:\s*&?(?:'static\ )?[A-Za-z][\w\[\].]*(?=\s*=)|\ +[A-Za-z][\w.]*(?=\ +=\ ))?     # a type
     \s*(?P<operator>::?=|\?=|=(?!=)|:(?=[\s"']|$))\s*(?P<rest>.*)
     """,
     re.VERBOSE,

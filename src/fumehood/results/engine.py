@@ -1,7 +1,7 @@
 """What is known of one build of an engine."""
 
 import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -31,7 +31,7 @@ class Advisory(Record):
     aliases: list[str] = Field(default_factory=list)
     status: AdvisoryStatus
     reason: str
-    advisory_class: AdvisoryClass = Field(alias="class")
+    advisory_class: Annotated[AdvisoryClass, Field(alias="class")]
     """Model-labelled. One that came from a feed is `unclassified`, and may be an escape."""
     summary: str
     cvss: float | None = None
@@ -54,7 +54,7 @@ class Fuzzing(Record):
 
 class Build(Record):
     engine: str
-    engine_class: str = Field(alias="class")
+    engine_class: Annotated[str, Field(alias="class")]
     version: str | None
     package: str | None = None
     """The distribution's package that was consulted for backports."""

@@ -1,7 +1,7 @@
 """The engine versions that a repository pins."""
 
 import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -17,7 +17,7 @@ class Exposure(Record):
     """A time in which a published advisory's range held the pinned version."""
 
     id: str
-    advisory_class: AdvisoryClass = Field(alias="class")
+    advisory_class: Annotated[AdvisoryClass, Field(alias="class")]
     status: Literal["open", "conditional", "unverified"]
     start: datetime.date
     end: datetime.date | None

@@ -87,7 +87,9 @@ class Policies:
         if len(bumps) >= _ENOUGH_MANUAL_BUMPS:
             return f"Yet people made all {len(bumps)} bumps since it was set up."
         if outdated and past and past[0].start:
-            waiting = self._as_of - max(outdated, installed, past[0].start.date)
+            # What the bot did after the last commit that we can see is not known.
+            seen = min(self._as_of, self._snapshot.commits[0].date)
+            waiting = seen - max(outdated, installed, past[0].start.date)
             if waiting > _LONG_WAIT:
                 return f"Yet it never moved it, and a newer release has waited {waiting.days} days."
         return None

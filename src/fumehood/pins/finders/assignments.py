@@ -1,8 +1,9 @@
 """Variables, constants and keys: in Dockerfiles, shell, Make, programs, YAML, TOML and HCL."""
 
+import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fumehood.pins.names import (
     VERSION_WORDS,
@@ -29,6 +30,7 @@ _OWN_METADATA = ("project", "package", "tool.poetry", "metadata", "info")
 _SECTION = re.compile(r"\[+([^\]]+)\]+$")
 _BLOCK = re.compile(r"""\w+\s+"([^"]+)"\s*\{$""")
 _INLINE_MAP = re.compile(r"""\{.*\b(?:version|tag)["']?\s*[:=]\s*([^\s,}]+)""")
+_LARGEST_MINIFIED = 64 << 10
 
 reads = is_script
 
@@ -46,6 +48,22 @@ class _Scope:
 
 
 def find(file: File) -> Iterator[Sighting]:
+    if suffix(file.path) == ".json" and "\n" not in file.text.strip():
+        # Indentation is what shows the nesting, so a file on one line is laid out first.
+        return (replace(sighting, line=1) for sighting in _find(_indented(file)))
+    return _find(file)
+
+
+def _indented(file: File) -> File:
+    try:
+        small = len(file.text) <= _LARGEST_MINIFIED
+        text = json.dumps(json.loads(file.text, parse_float=str), indent=1) if small else ""
+    except (ValueError, RecursionError):
+        text = ""
+    return File(file.path, text)
+
+
+def _find(file: File) -> Iterator[Sighting]:
     scopes = [_Scope(-2)]
     closed: list[_Scope] = []
     toml = suffix(file.path) in (".toml", ".ini", ".cfg")

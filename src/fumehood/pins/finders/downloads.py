@@ -11,6 +11,7 @@ from fumehood.pins.syntax import code_lines, is_script, value_of
 _NAMES = "|".join(ENGINES)
 # One step of a path: plain text, or a variable in any language's braces.
 _STEP = r"(?P<ref>(?:\$?\{\{[^{}]*\}\}|[$#]?\{[^{}]*\}|\$\(\w+\)|[^\s/\"'`&;|()<>,\\])+)"
+_REF = _STEP.replace(r"\s/", r"\s")  # A branch's name may have slashes.
 _REPOSITORY = rf"(?P<repository>[\w.-]+/(?:{_NAMES}))"
 _ON_GITHUB = re.compile(
     rf"github\.com/(?:repos/)?{_REPOSITORY}(?:\.git)?"
@@ -25,9 +26,11 @@ _OWN_SITES = {
 }
 _INSTALLER = re.compile(r"(?P<engine>deno|wasmtime)\.(?:land|dev)/(?:x/install/)?install\.sh")
 _INSTALLER_VERSION = re.compile(rf"(?:--version|sh -s(?: --)?) +[\"']?(?!-){_STEP}")
-_CLONE = re.compile(rf"\bgit\b.*\bclone\b.*[/:]{_REPOSITORY}(?:\.git)?(?![\w./-])", re.IGNORECASE)
-_BRANCH = re.compile(rf" (?:-b|--branch)[ =][\"']?{_STEP}")
-_CHECKOUT = re.compile(rf"\bgit\b.* (?:checkout|reset|switch) (?:-[\w-]+ )*[\"']?(?:tags/)?{_STEP}")
+_CLONE = re.compile(rf"[/:]{_REPOSITORY}(?:\.git)?(?![\w./-])", re.IGNORECASE)
+_BRANCH = re.compile(rf" (?:-b|--branch)[ =][\"']?{_REF}")
+_CHECKOUT = re.compile(
+    rf"\bgit\b.* (?:checkout|reset|switch) (?:-[\w-]+ )*[\"']?(?:tags/|origin/)?{_REF}"
+)
 _CHECKOUT_WITHIN = 15
 
 reads = is_script
@@ -49,7 +52,7 @@ def find(file: File) -> Iterator[Sighting]:
             yield from _download(
                 file, number, version["ref"] if version else "latest", installer["engine"]
             )
-        clone = _CLONE.search(line) if "clone" in line else None
+        clone = _CLONE.search(line.partition(" clone ")[2]) if "git" in line else None
         if clone and (found := engine_of_repository(clone["repository"])):
             yield from _cloned(file, lines[place : place + _CHECKOUT_WITHIN], *found)
 

@@ -55,7 +55,7 @@ def card(title: Text, rows: list[Row]) -> RenderableType:
 
 
 def heading(build: Build, detail: str) -> Text:
-    name = f"{build.engine} {build.version or '(version not known)'}"
+    name = f"{build.engine} {build.version or ''}".rstrip()
     words, style = _STANDINGS[build.standing]
     return Text.assemble(plain(name, "bold"), ": ", (words, style), plain(f"  ({detail})", "dim"))
 
