@@ -25,8 +25,11 @@ class _Malformed(Exception):
     pass
 
 
-def accept(listener: int, door: Door, policy: Policy) -> Errand | None:
-    """Start to serve a waiting connection, if there still is one."""
+def accept(listener: int, door: Door, policy: Policy) -> tuple[Errand, socket.socket] | None:
+    """Start to serve a waiting connection, if there still is one.
+
+    The caller closes it. So where the run must be stopped, the guest does not hear of that first.
+    """
     server = socket.socket(fileno=listener)
     try:
         client = server.accept()[0]
@@ -35,11 +38,11 @@ def accept(listener: int, door: Door, policy: Policy) -> Errand | None:
     finally:
         server.detach()
     client.settimeout(None)
-    return Errand(lambda errand: _serve(client, door, policy, errand))
+    return Errand(lambda errand: _serve(client, door, policy, errand)), client
 
 
 def _serve(client: socket.socket, door: Door, policy: Policy, errand: Errand) -> Answer:
-    with client, client.makefile("rb") as stream:
+    with client.makefile("rb") as stream:
         errand.on_end(lambda: client.shutdown(socket.SHUT_RDWR))
         try:
             try:

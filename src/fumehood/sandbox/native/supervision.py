@@ -13,6 +13,7 @@ from fumehood.sandbox.supervisor import Supervision
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from socket import socket
     from typing import Any
 
     from fumehood.sandbox.broker.errand import Errand
@@ -29,7 +30,7 @@ class NativeSupervision(Supervision):
 
     def attach(self, processes: Processes, listener: int) -> None:
         self._processes, self._listener = processes, listener
-        self._connections: set[Errand] = set()
+        self._connections: dict[Errand, socket] = {}
         self._pipe = -1
         self._next_look = 0.0
 
@@ -53,8 +54,8 @@ class NativeSupervision(Supervision):
     def _finish(self) -> None:
         super()._finish()
         self._close_input()
-        while self._connections:
-            self._connections.pop().end()
+        for errand in list(self._connections):
+            self._hang_up(errand)
 
     def _halt(self, ending: Ending) -> None:
         """End the command alone if the executor can, so that the session's files and state last."""
@@ -140,15 +141,19 @@ class NativeSupervision(Supervision):
     def _on_connection(self) -> None:
         from fumehood.sandbox.native import proxy
 
-        if errand := proxy.accept(self._listener, self._door(), self._policy):
-            self._connections.add(errand)
+        if accepted := proxy.accept(self._listener, self._door(), self._policy):
+            errand, connection = accepted
+            self._connections[errand] = connection
             self._watch(errand.descriptor, lambda: self._on_served(errand))
         if len(self._connections) >= _MOST_CONNECTIONS:
             self._unwatch(self._listener)  # The rest wait their turn.
 
     def _on_served(self, errand: Errand) -> None:
-        self._unwatch(errand.descriptor)
-        self._connections.remove(errand)
-        errand.end()
-        errand.answer()  # Raises if an event could not be written.
+        self._hang_up(errand)
+        errand.answer()  # Raises if the run must end, or an event could not be written.
         self._watch(self._listener, self._on_connection)
+
+    def _hang_up(self, errand: Errand) -> None:
+        self._unwatch(errand.descriptor)
+        errand.end()
+        self._connections.pop(errand).close()
