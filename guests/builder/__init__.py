@@ -11,8 +11,13 @@ sys.path.insert(0, str(GUESTS.parent / "src"))
 
 
 def build_all(only: list[str] | None = None) -> None:
-    from guests.builder import filters, native, python
+    from guests.builder import filters, javascript, native, python
 
-    steps = {"filters": filters.build, "native": native.build, "python": python.build}
+    steps = {
+        "filters": filters.build,
+        "native": native.build,
+        "python": python.build,
+        "javascript": javascript.build,
+    }
     for name in only or steps:
         steps[name]()

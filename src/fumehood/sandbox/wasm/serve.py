@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _LONGEST_TRAP = 2000
 _WARM_UP = b'{"warm_up": true}'
+# How an engine that cannot carry on says that memory was the cause (guests/javascript/engine.wat).
+_OUT_OF_MEMORY_TRAPS = {"javascript": ("integer divide by zero",)}
 
 _instances: dict[str, Instance] = {}
 
@@ -30,7 +32,7 @@ def prepare(spec: dict[str, Any]) -> Callable[[int], None]:
         if spec["warm_up"]:
             instance.run(_WARM_UP)
         frames.send(frames.READY, " ".join(["wasm", *walls]).encode())
-        _relay(instance)
+        _relay(instance, spec["language"])
 
     return serve
 
@@ -60,7 +62,7 @@ def _ask(question: bytes) -> bytes:
     return frames.receive()
 
 
-def _relay(instance: Instance) -> None:
+def _relay(instance: Instance, language: str) -> None:
     try:
         while True:
             frames.send(frames.RESULT, instance.run(frames.receive()))
@@ -71,5 +73,5 @@ def _relay(instance: Instance) -> None:
     except WasmError as trap:
         # The cause comes last, after a backtrace of the engine's own frames.
         cause = str(trap).strip().rpartition("\n")[2].strip()[-_LONGEST_TRAP:]
-        kind = frames.OUT_OF_MEMORY if cause.endswith("MemoryError") else frames.TRAPPED
-        frames.send(kind, cause.encode())
+        exhausted = cause.endswith(("MemoryError", *_OUT_OF_MEMORY_TRAPS.get(language, ())))
+        frames.send(frames.OUT_OF_MEMORY if exhausted else frames.TRAPPED, cause.encode())

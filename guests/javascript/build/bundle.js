@@ -1,0 +1,41 @@
+import { build } from "esbuild";
+
+// A program may assign to any global, and `URL = "..."` must not break fetch.
+const KEPT_GLOBALS = `AbortController AbortSignal Blob Headers Map Promise Request Response Set
+  TextDecoder TextEncoder URL`.split(/\s+/);
+
+// What the bundled libraries get when they ask for one of Node's modules.
+const OURS = {
+  "abort-controller": "./src/node/abort-controller.js",
+  "process/": "./src/node/process.cjs",
+  "util/": "./src/node/util.cjs",
+};
+
+const standIns = {
+  name: "stand-ins",
+  setup(builder) {
+    builder.onResolve({ filter: /^(abort-controller|process\/|util\/)$/ }, ({ path }) => ({
+      path: `${process.cwd()}/${OURS[path]}`,
+    }));
+  },
+};
+
+/** Writes the guest as one module, and returns the paths of the files that went into it. */
+export async function bundle(outfile) {
+  const { metafile } = await build({
+    entryPoints: ["src/main.js"],
+    outfile,
+    bundle: true,
+    format: "esm",
+    external: ["ask", "wasi:*"],
+    plugins: [standIns],
+    banner: { js: `const { ${KEPT_GLOBALS.join(", ")} } = globalThis;` },
+    define: { global: "globalThis" },
+    // The source stays in the snapshot, and counts against each sandbox's memory.
+    minifyWhitespace: true,
+    legalComments: "none",
+    metafile: true,
+    logLevel: "warning",
+  });
+  return Object.keys(metafile.inputs);
+}

@@ -1,0 +1,95 @@
+// `fetch` through the broker. A redirect comes back here, and its next hop is a new request.
+
+import { nextTurn, scheduling } from "./loop.js";
+import { ask, encode, limits } from "./wire.js";
+
+const MOST_REDIRECTS = 20;
+const REDIRECTS = [301, 302, 303, 307, 308];
+const WITHOUT_BODY = [204, 205, 304];
+const CREDENTIALS = ["authorization", "cookie", "proxy-authorization"];
+const COMPRESSIONS = ["gzip", "deflate"];
+
+// No timer fires while we wait for the broker, so it is told how long to try.
+const deadlines = new WeakMap();
+
+/** AbortSignal.timeout. Its timer does not keep a run going. */
+export function timeoutSignal(milliseconds) {
+  const controller = new AbortController();
+  const expire = () =>
+    controller.abort(new DOMException("The operation was aborted due to timeout", "TimeoutError"));
+  scheduling.setTimeout(expire, milliseconds).unref();
+  deadlines.set(controller.signal, { time: performance.now() + milliseconds, expire });
+  return controller.signal;
+}
+
+export async function fetch(resource, options) {
+  const given = resource instanceof Request ? resource : undefined;
+  const { signal, redirect = "follow", ...rest } = options ?? {};
+  const request = new Request(given ?? absolute(resource), rest);
+  let hop = {
+    url: new URL(request.url),
+    method: request.method,
+    headers: new Headers([...request.headers]),
+    body: new Uint8Array(await request.arrayBuffer()),
+  };
+  for (let redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
+    const answer = await exchange(hop, signal);
+    const location = answer.headers.find(([name]) => name.toLowerCase() === "location")?.[1];
+    if (redirect === "manual" || !REDIRECTS.includes(answer.status) || location === undefined) {
+      return responseFrom(answer, hop, redirects > 0);
+    }
+    if (redirect === "error") throw failure("unexpected redirect");
+    hop = nextHop(hop, answer.status, new URL(location, hop.url));
+  }
+  throw failure("redirect count exceeded");
+}
+
+function absolute(url) {
+  try {
+    return new URL(url).href;
+  } catch {
+    throw new TypeError(`Failed to parse URL from ${url}`);
+  }
+}
+
+function failure(message, code) {
+  const cause = Object.assign(new Error(message), code && { code });
+  return new TypeError(`fetch failed: ${message}`, { cause });
+}
+
+async function exchange({ url, method, headers, body }, signal) {
+  await nextTurn();
+  signal?.throwIfAborted();
+  const deadline = deadlines.get(signal);
+  const timeout = deadline && Math.max(deadline.time - performance.now(), 1) / 1000;
+  const question = { method, url: url.href.split("#")[0], headers: [...headers], timeout };
+  const oversized = body.length + encode(question).length > limits.request_size;
+  const answer = ask({ op: "http", ...(oversized ? { oversized } : { ...question, body }) });
+  if (answer.timeout) deadline?.expire();
+  await nextTurn();
+  signal?.throwIfAborted();
+  if ("error" in answer) throw failure(answer.error, answer.denied ? "EACCES" : undefined);
+  return answer;
+}
+
+function nextHop(hop, status, url) {
+  const { headers, method } = hop;
+  if (url.origin !== hop.url.origin) for (const name of CREDENTIALS) headers.delete(name);
+  const becomesGet = status === 303 ? method !== "HEAD" : status < 303 && method === "POST";
+  if (!becomesGet) return { ...hop, url };
+  for (const name of [...headers.keys()]) if (name.startsWith("content-")) headers.delete(name);
+  return { url, headers, method: "GET", body: new Uint8Array() };
+}
+
+function responseFrom({ status, reason, headers, body }, hop, redirected) {
+  const encoding = new Headers(headers).get("content-encoding")?.toLowerCase();
+  if (hop.method === "HEAD" || WITHOUT_BODY.includes(status)) body = null;
+  else if (COMPRESSIONS.includes(encoding)) {
+    body = new Response(body).body.pipeThrough(new DecompressionStream(encoding));
+  }
+  const response = new Response(body, { status, statusText: reason, headers });
+  return Object.defineProperties(response, {
+    url: { value: hop.url.href.split("#")[0] },
+    redirected: { value: redirected },
+  });
+}

@@ -1,0 +1,25 @@
+// Makes the engine's globals into the ones that a program written for Node expects.
+
+import "./prelude.js";
+import "./stack.js";
+import "./inspection.js";
+import { console } from "./console.js";
+import { fetch, timeoutSignal } from "./fetch.js";
+import { queueMicrotask, scheduling } from "./loop.js";
+import { builtin } from "./modules.js";
+import { Buffer } from "./node/buffer.js";
+import { process } from "./node/process.js";
+import { call_tool, ToolDenied, ToolError } from "./tools.js";
+
+const ours = { Buffer, call_tool, console, fetch, process, queueMicrotask, ToolDenied, ToolError };
+for (const [name, value] of Object.entries({ ...ours, ...scheduling, global: globalThis })) {
+  Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
+}
+AbortSignal.timeout = timeoutSignal;
+process.getBuiltinModule = builtin;
+
+delete globalThis.Atomics;
+// These belong to a service worker, and some libraries take them for a browser.
+for (const name of ["location", "WorkerLocation", "addEventListener", "removeEventListener"]) {
+  delete globalThis[name];
+}

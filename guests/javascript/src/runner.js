@@ -1,0 +1,113 @@
+// Runs one program until nothing of it is left to run, and reports how it ended.
+
+import { inspect } from "node-inspect-extracted";
+import { isOutOfMemory, keepBuffers, peek, rejections } from "./engine.js";
+import * as loop from "./loop.js";
+import { compileProgram } from "./modules.js";
+import { beginRun, exitNow, exitStatus, process } from "./node/process.js";
+import * as session from "./session.js";
+import { excerptFor } from "./stack.js";
+import { write } from "./stdio.js";
+import { decode, encode, limits } from "./wire.js";
+
+const OUT_OF_MEMORY = '{"exit_code":1,"out_of_memory":true}';
+// Node's status for a top-level await that never settles.
+const UNSETTLED = 13;
+
+export async function handle(message) {
+  keepBuffers();
+  try {
+    const request = decode(message);
+    return request.warm_up ? "{}" : await new Run(request).reply();
+  } catch (error) {
+    if (isOutOfMemory(error)) return OUT_OF_MEMORY;
+    throw error;
+  }
+}
+
+class Run {
+  #request;
+  #hooks;
+  // The promise of the program's top level.
+  #completion;
+  #failed = false;
+  #outOfMemory = false;
+
+  constructor(request) {
+    this.#request = request;
+  }
+
+  async reply() {
+    Object.assign(limits, this.#request.limits);
+    loop.start((error, kind, promise) => this.#uncaught(error, kind, promise));
+    beginRun(this.#request);
+    loop.guarded(() => this.#start());
+    await loop.drain();
+    if (process.listenerCount("beforeExit")) {
+      loop.guarded(() => process.emit("beforeExit", exitStatus()));
+      await loop.drain();
+    }
+    if (!this.#failed && peek(this.#completion)?.state === "pending") {
+      write(2, "Error: the program awaits a promise that nothing is left to settle\n");
+      process.exitCode = UNSETTLED;
+    }
+    if (this.#request.last) loop.guarded(() => process.emit("exit", exitStatus()));
+    session.tidy();
+    if (this.#outOfMemory) return OUT_OF_MEMORY;
+    return `{"exit_code":${this.#failed ? 1 : exitStatus()}${this.#valueField()}}`;
+  }
+
+  #start() {
+    const { code, filename, inputs, last, script } = this.#request;
+    for (const [name, value] of Object.entries(inputs)) session.assign(name, value);
+    const { hooks, isModule, start } = compileProgram(code, filename, { script, lasts: !last });
+    this.#hooks = hooks;
+    this.#completion = start();
+    if (rejections.delete(this.#completion)) throw peek(this.#completion).result;
+    if (!isModule) loop.runTicks();
+  }
+
+  #uncaught(error, kind, promise) {
+    if (!isOutOfMemory(error)) {
+      try {
+        if (promise && promise !== this.#completion && process.emit(kind, error, promise)) return;
+        if (process.emit("uncaughtException", error, kind)) return;
+      } catch (fromHandler) {
+        error = fromHandler;
+      }
+    }
+    loop.stop();
+    this.#failed = true;
+    this.#outOfMemory = isOutOfMemory(error);
+    if (this.#outOfMemory) return;
+    write(2, `${describeFailure(error, promise && promise !== this.#completion)}\n`);
+    // The promise jobs that are queued cannot be taken back, except by ending the sandbox.
+    if (this.#request.last) exitNow(1);
+  }
+
+  #valueField() {
+    if (this.#failed || !this.#request.want_value) return "";
+    let value = this.#hooks?.value;
+    if (peek(value)?.state === "fulfilled") value = peek(value).result;
+    try {
+      const text = encode(value, describe);
+      if (text.length <= limits.value_size) return `,"value":${text}`;
+    } catch {
+      // It is too deep, or too large even to write out.
+    }
+    return ',"value_too_large":true';
+  }
+}
+
+function describe(value) {
+  try {
+    return inspect(value);
+  } catch {
+    return `[${typeof value}]`;
+  }
+}
+
+function describeFailure(error, isRejection) {
+  const label = isRejection ? "Uncaught (in promise) " : Error.isError(error) ? "" : "Uncaught ";
+  return excerptFor(error) + label + describe(error);
+}
