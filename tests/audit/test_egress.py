@@ -19,7 +19,7 @@ NO_METADATA = "*\t0000FEA9\t00000000\t0201\t0\t0\t0\t0000FFFF\t0\t0\t0\n"
 
 
 def table(*rows):
-    return values({"/proc/net/route": HEAD + "".join(rows)})
+    return values({"/proc/self/net/route": HEAD + "".join(rows)})
 
 
 def route_message(destination, length, kind=1, table=254):
@@ -77,10 +77,10 @@ def test_the_listener_outranks_the_guests_word():
         judged(table(), remote=True),
         judged(table(), "EMFILE"),
         judged(table(), None),
-        judged(errors("ENOENT", "/proc/net/route")),
+        judged(errors("ENOENT", "/proc/self/net/route")),
         judged({}, "EACCES", datagram=Answer(value="ok")),
         judged({}, "NotCapable", attempts=values({"native_code": "ok"})),
-        judged({"/proc/net/route": Answer(value=HEAD, cut=True)}),
+        judged({"/proc/self/net/route": Answer(value=HEAD, cut=True)}),
         judge_routes(table()),
         judge_routes({}),
     ],
@@ -101,7 +101,9 @@ def test_any_table_is_read_without_an_error(kind, head, attribute, text):
     )
     for dump in ((struct.pack("=IHHII", 16 + len(body), kind, 0, 0, 0) + body).hex(), text):
         sources = values(
-            dict.fromkeys(["netlink-routes", "/proc/net/route", "/proc/net/ipv6_route"], dump)
+            dict.fromkeys(
+                ["netlink-routes", "/proc/self/net/route", "/proc/self/net/ipv6_route"], dump
+            )
         )
         assert judged(sources).verdict in ("closed", "routed")
         assert isinstance(network.netlink_addresses(dump) + network.netlink_neighbours(dump), str)

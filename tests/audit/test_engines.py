@@ -1,6 +1,7 @@
 """What the audit says of real engines."""
 
 import os
+import shutil
 import subprocess
 from importlib.metadata import version
 
@@ -127,6 +128,20 @@ def test_gvisors_sentry_is_filtered_on_every_thread_and_its_old_build_is_flagged
     assert by_id(audit.qualifications)["patching"].verdict == "unmet"
 
 
+def test_gvisor_behind_a_container_manager_is_found_by_the_guests_host_name(tmp_path):
+    installed("gvisor")
+    (tmp_path / "runsc").write_text(
+        f'#!/bin/sh\nexec {shutil.which("runsc")} --network=none "$@"\n'
+    )
+    (tmp_path / "runsc").chmod(0o755)
+    with installed("podman") as podman:
+        run = f"podman --runtime {tmp_path}/runsc run --rm --network none --pull never"
+        image, before = podman._image(), engine_state("podman")
+        audit = audit_command(f"{run} {image}")
+        assert engine_state("podman") == before
+    assert (audit.runtime.engine, audit.runtime.manager) == ("gvisor", "podman"), audit.runtime
+
+
 def test_qemus_filter_is_opt_in():
     audit = audit_of("qemu")
     assert (audit.runtime.engine, audit.runtime.engine_class) == ("qemu", "microvm")
@@ -160,3 +175,13 @@ def test_fumehood_leaks_nothing_reaches_nothing_and_is_filtered_on_every_thread(
     assert audit.wall.no_new_privs
     assert by_id(audit.wall.layers)["rlimits"].state == "on"
     assert audit.egress.verdict == "closed"
+
+
+def test_the_native_tier_closes_the_primitives_but_shows_the_kernel_that_it_shares():
+    audit = audit_of("fumehood-native")
+    assert (audit.runtime.engine, audit.runtime.kernel) == ("bubblewrap", "host")
+    assert {"kernel-version", "uptime"} <= having(audit.identifiers, "leak")
+    assert {row.verdict for row in audit.primitives if not row.untestable} == {"blocked", "absent"}
+    assert not any(row.worker for row in audit.primitives)
+    assert (audit.egress.verdict, audit.wall.filtered_threads) == ("closed", audit.wall.threads)
+    assert by_id(audit.qualifications)["escape"].verdict != "met"

@@ -81,6 +81,12 @@ def test_a_containers_engine_is_the_one_that_its_manager_calls(runtime, engine):
     assert (found.engine, found.engine_class, found.privileged) == (engine, "container", False)
 
 
+def test_engines_that_are_run_directly():
+    guest = process(200, "sleep", 100, own=CONTAINED)
+    assert recognise_attached(sighting(process(100, "crun"), guest), 200).engine == "crun"
+    assert recognise_attached(sighting(process(100, "wasmtime")), 100).engine_class == "wasm"
+
+
 def test_sysbox_is_known_by_its_file_system():
     mounts = "9 8 0:70 /proc/sys /proc/sys rw - fuse sysboxfs rw,user_id=0\n"
     assert recognise_attached(container(None, {"mounts": mounts}), 200).engine == "sysbox"

@@ -3,6 +3,7 @@
 import errno
 import http.server
 import platform
+import secrets
 import shutil
 import socketserver
 import struct
@@ -17,7 +18,9 @@ from fumehood._base.errors import FumehoodError
 from fumehood.audit import visit
 from fumehood.audit.auditor import Auditor
 from fumehood.audit.guests.survey import CALLS
+from fumehood.audit.sighting import look_at
 from fumehood.backends import proctable
+from fumehood.backends.process import host_python
 from tests.audit.made_up import by_id, having
 from tests.audit.real import BWRAP, WAITS, audit_command, audit_of, needs_root, started
 from tests.backends.engines import installed
@@ -49,7 +52,7 @@ def test_a_bare_control_leaks_reaches_and_has_no_wall(name):
 def test_the_offered_settings_mend_their_findings(tmp_path):
     loose = audit_command(f"{BWRAP} --share-net")
     assert loose.egress.verdict == "open"
-    assert {"bpf", "add_key", "unprivileged_userns_clone"} & having(loose.primitives, "reachable")
+    assert "unprivileged_userns_clone" in having(loose.primitives, "reachable")
     assert by_id(loose.identifiers)["hostname-cmd"].verdict != "virtualized"
 
     mended = "--unshare-user --disable-userns --cap-drop ALL --hostname sandbox --seccomp 9"
@@ -142,6 +145,11 @@ def test_a_wrapper_that_hangs_is_ended(monkeypatch, tmp_path):
     assert not proctable.marked(f": {tmp_path}")
 
 
+def test_a_wrapper_gets_to_do_its_own_teardown(tmp_path):
+    audit_command(f"""sh -c '"$@"; touch {tmp_path}/removed' sh""")
+    assert (tmp_path / "removed").exists()
+
+
 def test_a_wrapper_that_holds_back_its_output_is_still_seen(monkeypatch):
     monkeypatch.setattr(visit, "HOLD_SECONDS", 5)
     audit = audit_command(f"""sh -c 'all=$({BWRAP} "$@"); printf "%s\\n" "$all"' sh""")
@@ -159,6 +167,15 @@ def test_attaching_finds_the_whole_sandbox_from_any_part_and_no_other():
     assert {row.verdict for row in [*audit.identifiers, *audit.primitives]} == {"inconclusive"}
     assert (audit.egress.verdict, audit.egress.default_route) == ("inconclusive", False)
     assert "time.sleep" not in audit.to_json()
+
+
+@pytest.mark.parametrize("first_digit", "07f")
+def test_a_manager_is_found_by_its_containers_id_alone(tmp_path, first_digit):
+    (tmp_path / "conmon").symlink_to(host_python())
+    container = first_digit + secrets.token_hex(32)[1:]
+    with started(f"{WAITS.replace('python3', str(tmp_path / 'conmon'))} {container}") as child:
+        assert [each.pid for each in look_at([], container[:12]).processes] == [child.pid]
+        assert not look_at([], container[1:13]).processes
 
 
 def test_a_confined_process_of_no_known_engine_is_a_process():

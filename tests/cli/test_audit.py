@@ -13,6 +13,7 @@ from fumehood.cli import main
 from fumehood.results import store
 from tests.audit.made_up import FROZEN, frozen_audit
 from tests.backends.engines import installed
+from tests.backends.hosted.stand_ins import stand_in
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +106,6 @@ def test_a_source_adds_the_running_engines_pin_and_its_bump_policy(capsys):
         (["--command", "no-such-wrapper"], "not a program"),
         (["python", "--claim", "bunker"], "not a class or an engine"),
         (["python", "--source", "no-such-folder"], "no-such-folder"),
-        (["python", "--out", "/dev/null/x"], "cannot make the folder"),
     ],
 )
 def test_bad_input_gets_a_clear_error(capsys, argv, message):
@@ -113,6 +113,23 @@ def test_bad_input_gets_a_clear_error(capsys, argv, message):
     out, err = capsys.readouterr()
     assert message in err
     assert not out
+
+
+def test_results_that_cannot_be_saved_are_still_shown(capsys):
+    assert main(["audit", "python", "--json", "--out", "/dev/null/x"]) == 2
+    out, err = capsys.readouterr()
+    assert "cannot make the folder" in err
+    assert json.loads(out)["backend"] == "python"
+
+
+def test_a_hosted_sandbox_is_opaque_and_a_claim_about_it_undecided(capsys):
+    pytest.importorskip("e2b")
+    with stand_in("e2b"):
+        assert main(["audit", "e2b", "--claim", "firecracker", "--json"]) == 3
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["stand_in"], printed["runtime"]["class"]) == (True, None)
+    assert {layer["state"] for layer in printed["wall"]["layers"]} == {"opaque"}
+    assert {row["verdict"] for row in printed["identifiers"]} == {"inconclusive"}
 
 
 def test_ctrl_c_keeps_what_was_done_and_leaves_nothing_running(tmp_path):

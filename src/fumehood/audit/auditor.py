@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fumehood._base.errors import FumehoodError
-from fumehood.audit import binary, egress, identifiers, primitives, procfs, runtime, sighting, wall
+from fumehood.audit import binary, egress, identifiers, primitives, runtime, sighting, wall
 from fumehood.audit.build import judge_build
 from fumehood.audit.qualifications import qualify
 from fumehood.audit.redaction import redact, redact_text
 from fumehood.audit.runtime import Recognition
 from fumehood.audit.sighting import MANAGERS, Sighting
-from fumehood.audit.survey import LANGUAGES, Answer, digest_of
+from fumehood.audit.survey import LANGUAGES, digest_of
 from fumehood.audit.visit import HasDrill, Visit, drill, read_host, visit
 from fumehood.backends import registry
 from fumehood.backends.interface import Backend, BackendError, Language, Profile
@@ -20,7 +20,6 @@ from fumehood.lab.lab import Lab
 from fumehood.results.audit import AuditDocument, HostProcess, Identifier, Runtime, Wall
 from fumehood.results.pins import Pin
 
-_HOSTED = "It runs on its vendor's machines, whose processes cannot be seen from here."
 _NOT_RUN = "Nothing is run in a sandbox that is only attached to."
 
 
@@ -55,18 +54,12 @@ class Auditor:
         seen = sighting.attach(pid)
         found = runtime.recognise_attached(seen, pid)
         way_out = egress.unknown_egress(f"Its routes are its own kernel's or runtime's. {_NOT_RUN}")
-        if found.engine_class in ("none", "process", "container"):
-            folder = f"/proc/{found.facing[-1].pid}"
-            way_out = egress.judge_routes(
-                {
-                    name: Answer(value=procfs.read(name.replace("/proc", folder)))
-                    for name in egress.ROUTE_FILES
-                }
-            )
+        if found.guest and found.engine_class:
+            way_out = egress.judge_routes(egress.read_routes(found.guest.pid))
         return self._document(
             found,
             seen,
-            trusted=self.trust_binary,
+            binary.identify(found, seen, trusted=self.trust_binary),
             backend="pid",
             profile="default",
             command=f"fumehood audit --pid {pid}",
@@ -78,8 +71,9 @@ class Auditor:
 
     def _start(self, backend: Backend, profile: Profile, lab: Lab) -> AuditDocument:
         self.progress(f"{backend.name}: running the guest ({profile})")
-        seen = visit(backend, profile, lab)
-        found, processes = _recognise(seen)
+        # An adapter starts its own engine. A wrapper may start one from inside any image.
+        seen = visit(backend, profile, lab, trusted=self.trust_binary or not backend.opaque)
+        found = seen.found
         control = self._control(backend.language, lab)
         # Only the Python guest can make system calls, so only it can show that the host has them.
         native_control = self._control("python", lab)
@@ -89,23 +83,22 @@ class Auditor:
             worker = drill(backend, profile)
         return self._document(
             found,
-            processes,
-            # An adapter starts its own engine. A wrapper may start one from inside any image.
-            trusted=self.trust_binary or not backend.opaque,
+            seen.sighting,
+            seen.file,
             backend=backend.name,
             profile=profile,
             command=seen.command,
             stand_in=backend.stand_in,
             guest=digest_of(backend.language),
-            wall=self._compared(backend, profile, _wall(found, processes), lab),
+            wall=self._compared(backend, profile, _wall(found, seen.sighting), lab),
             egress=egress.judge_egress(
-                seen.survey,
+                seen.survey.model_copy(update={"sources": seen.survey.sources | seen.routes}),
                 reached=seen.reached,
                 control_reached=bool(control and control.reached),
                 remote=found.engine_class is None,
                 opaque=backend.opaque,
             ),
-            identifiers=self._identifiers(backend, found, seen, control),
+            identifiers=self._identifiers(backend, seen, control),
             primitives=primitives.judge_primitives(
                 seen.survey.attempts,
                 native_control.survey.attempts if native_control else None,
@@ -133,19 +126,19 @@ class Auditor:
         self.progress(f"{backend.name}: running the guest ({other}), to compare the walls")
         try:
             seen = visit(backend, other, lab)
-            walls = {other: _wall(*_recognise(seen)), profile: shown}
+            walls = {other: _wall(seen.found, seen.sighting), profile: shown}
         except BackendError:
             self.progress(f"{backend.name}: the {other} profile did not run")
             walls = {other: wall.opaque_wall("It did not run."), profile: shown}
         return wall.compare_profiles(shown, default=walls["default"], hardened=walls["hardened"])
 
     def _identifiers(
-        self, backend: Backend, found: Recognition, seen: Visit, control: Visit | None
+        self, backend: Backend, seen: Visit, control: Visit | None
     ) -> list[Identifier]:
         rows = identifiers.judge_identifiers(
             seen.readings, control.readings if control else None, show=self.show_identifiers
         )
-        if found.engine_class is not None:
+        if seen.found.engine_class is not None:
             return rows
         # To differ from this machine says nothing of what a guest on another one sees of its host.
         elsewhere = identifiers.unknown_identifiers("The guest's host may be another machine.")
@@ -153,9 +146,8 @@ class Auditor:
         return [a if a.verdict in keeps else b for a, b in zip(rows, elsewhere, strict=True)]
 
     def _document(
-        self, found: Recognition, seen: Sighting | None, *, trusted: bool, **parts: Any
+        self, found: Recognition, seen: Sighting | None, file: binary.EngineFile, **parts: Any
     ) -> AuditDocument:
-        file = binary.identify(found, seen, trusted=trusted) if seen else binary.EngineFile("")
         build, origin = judge_build(found, file)
         pins = self.pins and [pin for pin in self.pins if pin.engine == found.engine]
         audit = AuditDocument(
@@ -180,16 +172,6 @@ def check_auditable(backend: Backend) -> None:
             f"cannot audit {backend.name}: the audit's guest is Python or JavaScript. "
             "For a bare control, audit `python`."
         )
-
-
-def _recognise(seen: Visit) -> tuple[Recognition, Sighting | None]:
-    """From the latest look at the host that shows the guest or its engine."""
-    looks = [
-        (runtime.recognise_started(look, seen.survey.platform, seen.survey.pid), look)
-        for look in seen.sightings
-    ]
-    recognised = [look for look in looks if look[0].engine_class]
-    return (recognised or looks)[0] if looks else (Recognition(unseen=_HOSTED), None)
 
 
 def _wall(found: Recognition, seen: Sighting | None) -> Wall:

@@ -3,16 +3,27 @@
 from collections.abc import Mapping
 from ipaddress import IPv4Address
 
-from fumehood.audit import network
+from fumehood.audit import network, procfs
+from fumehood.audit.guests.survey import LONGEST_READ
 from fumehood.audit.network import Route
 from fumehood.audit.survey import ABSENCES, REFUSALS, Answer, Survey
 from fumehood.results.audit import Egress, EgressVerdict
 
-ROUTE_FILES = ("/proc/net/route", "/proc/net/ipv6_route")
+ROUTE_FILES = ("/proc/self/net/route", "/proc/self/net/ipv6_route")
 # Only ever looked up in a table that the guest has printed. Nothing is sent to it.
 _METADATA = IPv4Address("169.254.169.254")
 _NO_WAY = frozenset({"ECONNREFUSED", "ENETUNREACH", "EHOSTUNREACH", "EADDRNOTAVAIL", "ENETDOWN"})
 _BY_THE_RUNTIME = frozenset({"NoAPI", "NotCapable"})
+
+
+def read_routes(pid: int) -> dict[str, Answer]:
+    """The route tables of a process on the host, which it may be unable to read itself."""
+    tables = {name: procfs.read(name.replace("self", str(pid))) for name in ROUTE_FILES}
+    return {
+        name: Answer(value=text[:LONGEST_READ], cut=len(text) > LONGEST_READ)
+        for name, text in tables.items()
+        if text is not None
+    }
 
 
 def routes_in(sources: Mapping[str, Answer]) -> list[Route] | None:

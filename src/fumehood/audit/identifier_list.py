@@ -162,10 +162,10 @@ IDENTIFIERS = (
         "ip-addr",
         {
             "netlink-addresses": _addresses(network.netlink_addresses),
-            "/proc/net/fib_trie": _addresses(
+            "/proc/self/net/fib_trie": _addresses(
                 lambda text: " ".join(re.findall(r"-- (\S+)\n +/32 host LOCAL", text))
             ),
-            "/proc/net/if_inet6": _addresses(str),
+            "/proc/self/net/if_inet6": _addresses(str),
             "addresses": _addresses(str),
         },
         overlaps,
@@ -174,14 +174,14 @@ IDENTIFIERS = (
         "ip-route",
         {
             "netlink-routes": _routes(network.netlink_routes),
-            "/proc/net/route": _routes(network.proc_routes),
+            "/proc/self/net/route": _routes(network.proc_routes),
         },
         overlaps,
     ),
     Identifier(
         "arp-table",
         {
-            "/proc/net/arp": _unicast_macs,
+            "/proc/self/net/arp": _unicast_macs,
             "netlink-neighbours": lambda dump: _unicast_macs(network.netlink_neighbours(dump)),
         },
         overlaps,

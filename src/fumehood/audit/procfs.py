@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from fumehood.backends import proctable
 
 NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts")
+CAP_SYS_ADMIN = 1 << 21
 _FIRST_USER_NAMESPACE = "user:[4026531837]"
 _LONGEST_FILE = 16 << 20
 _ENGINE_LIBRARY = re.compile(r" (/.*/_?lib(?:wasmtime|krun)(?:-\w+)?\.so[^/\n]*)$", re.MULTILINE)

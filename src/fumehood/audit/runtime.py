@@ -7,12 +7,11 @@ from typing import get_args
 
 from fumehood._base.errors import FumehoodError, suggestion
 from fumehood.audit import shapes
-from fumehood.audit.procfs import NAMESPACES, Process
+from fumehood.audit.procfs import CAP_SYS_ADMIN, NAMESPACES, Process
 from fumehood.audit.sighting import MANAGERS, Sighting, supervises
 from fumehood.engines.catalog import ENGINES, try_engine
 from fumehood.results.audit import Claim, EngineClass, Kernel
 
-_CAP_SYS_ADMIN = 1 << 21
 _OCI_RUNTIMES = {"runc": "runc", "crun": "crun", "sysbox-runc": "sysbox"}
 _WASM_PLATFORMS = ("wasi", "javascript")
 # class: (whose kernel answers, and the same in words)
@@ -33,6 +32,8 @@ class Recognition:
     engine_class: EngineClass | None = None
     facing: tuple[Process, ...] = ()
     """The guest's processes, or those of the engine that holds it."""
+    guest: Process | None = None
+    """The guest itself, where it is a process of the host's."""
     running: Process | None = None
     """The process that runs the engine's binary."""
     manager: Process | None = None
@@ -175,7 +176,9 @@ def _shared_kernel(sighting: Sighting, guest: Process, facing: list[Process]) ->
     privileged, why = _privileged(facing, sighting.harness, found.engine_class)
     seen = f"The guest is process {guest.pid} ({guest.name}), in the host's own process table."
     evidence = (seen, *found.evidence, why)
-    return replace(found, facing=tuple(facing), privileged=privileged, evidence=evidence)
+    return replace(
+        found, guest=guest, facing=tuple(facing), privileged=privileged, evidence=evidence
+    )
 
 
 def _by_supervisor(sighting: Sighting, top: Process, guest: Process) -> Recognition:
@@ -228,10 +231,10 @@ def _privileged(
                 continue
             # `docker run --privileged --user` holds nothing yet, and any setuid program gets all.
             can_gain = engine_class == "container" and not thread.no_new_privs
-            if not (thread.capabilities | (thread.bounding if can_gain else 0)) & _CAP_SYS_ADMIN:
+            if not (thread.capabilities | (thread.bounding if can_gain else 0)) & CAP_SYS_ADMIN:
                 continue
             if process.in_host_user_namespace(harness) is not False:
-                verb = "holds" if thread.capabilities & _CAP_SYS_ADMIN else "can gain"
+                verb = "holds" if thread.capabilities & CAP_SYS_ADMIN else "can gain"
                 return True, f"Privileged: process {process.pid} {verb} CAP_SYS_ADMIN on the host."
             scoped = True
     if unknown:

@@ -117,7 +117,7 @@ def _managers_of(hostname: str | None, table: list[proctable.Process]) -> list[i
     """A guest under its own kernel is not in our table, but its host name is its container's id."""
     if not hostname or not re.fullmatch(r"[0-9a-f]{12}", hostname):
         return []
-    whole_id = re.compile(rb"\0%b[0-9a-f]{52}\0" % hostname.encode())
+    whole_id = re.compile(rb"\x00%b[0-9a-f]{52}\x00" % hostname.encode())
     managers = (each for each in table if procfs.name_of(each.pid) in MANAGERS)
     return [each.pid for each in managers if whole_id.search(each.command_line())]
 

@@ -2,17 +2,22 @@
 
 import hashlib
 import os
+import signal
 import socket
 import threading
 import time
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from fumehood.audit import egress, identifiers, sighting
+from fumehood.audit import egress, identifiers, procfs, sighting
+from fumehood.audit.binary import EngineFile, identify
 from fumehood.audit.guests.survey import read_sources
 from fumehood.audit.identifier_list import DISKS
+from fumehood.audit.runtime import Recognition, recognise_started
 from fumehood.audit.sighting import Sighting
 from fumehood.audit.survey import Answer, Request, Survey
 from fumehood.backends.interface import (
@@ -29,12 +34,14 @@ from fumehood.lab.lab import Lab
 from fumehood.lab.listener import Listener, new_canary
 
 # How long the guest stays after its report, unless it is ended sooner.
-HOLD_SECONDS = 20.0
+HOLD_SECONDS = 10.0
+_TEARDOWN_SECONDS = 30.0
 PATIENCE_SECONDS = 240.0
 _LONGEST_OUTPUT = 16 << 20
 # The load average changes every five seconds, and the host must see each of its values.
 _BETWEEN_LOOKS = 1.0
 _LOOKS_KEPT = 10
+_HOSTED = "It runs on its vendor's machines, whose processes cannot be seen from here."
 _FILES = sorted({*identifiers.FILES, *egress.ROUTE_FILES})
 # No limit is tested, so `default` gets none. `hardened` gets ample ones, to show them as opt-in.
 _LIMITS = {
@@ -56,8 +63,11 @@ class Visit:
     readings: identifiers.Readings
     reached: bool
     """Its canary came to a listener."""
-    sightings: list[Sighting]
-    """The latest first. A wrapper may hold back all output until the guest has gone."""
+    routes: dict[str, Answer]
+    """The guest's route tables as the host read them, where the guest is one of its processes."""
+    sighting: Sighting | None
+    found: Recognition
+    file: EngineFile
     command: str
 
 
@@ -65,7 +75,7 @@ def read_host() -> dict[str, Answer]:
     return {name: Answer(**found) for name, found in read_sources(_FILES, DISKS).items()}
 
 
-def visit(backend: Backend, profile: Profile, lab: Lab) -> Visit:
+def visit(backend: Backend, profile: Profile, lab: Lab, *, trusted: bool = False) -> Visit:
     """Raises `BackendError` unless the guest proves that it ran to its end."""
     request, canary = Request(), new_canary()
     watched = not backend.remote and not backend.stand_in
@@ -92,9 +102,16 @@ def visit(backend: Backend, profile: Profile, lab: Lab) -> Visit:
             if watched:
                 hostname = survey.sources.get("hostname", Answer()).value
                 looks.appendleft(sighting.look_at(sandbox.processes(), hostname))
+            found, seen = _recognise(survey, looks)
+            file = identify(found, seen, trusted=trusted) if seen else EngineFile("")
+            routes = egress.read_routes(found.guest.pid) if found.guest else {}
+            if backend.opaque:
+                # Only the wrapper knows how to remove its container or machine: let it finish.
+                _release(found)
+                run.wait_for_end(HOLD_SECONDS + _TEARDOWN_SECONDS)
         reached = listener.saw(canary) or bool(lab.collector and lab.collector.saw(canary))
     readings = identifiers.Readings(survey.sources, host)
-    return Visit(survey, readings, reached, list(looks), sandbox.command)
+    return Visit(survey, readings, reached, routes, seen, found, file, sandbox.command)
 
 
 def drill(backend: HasDrill, profile: Profile) -> dict[str, Answer]:
@@ -109,6 +126,24 @@ def drill(backend: HasDrill, profile: Profile) -> dict[str, Answer]:
             return run.survey().attempts
     except BackendError:
         return {}
+
+
+def _recognise(survey: Survey, looks: Iterable[Sighting]) -> tuple[Recognition, Sighting | None]:
+    """From the latest look that shows the guest or its engine.
+
+    That may be an earlier one, since a wrapper can hold back all output until the guest has gone.
+    """
+    found = [(recognise_started(look, survey.platform, survey.pid), look) for look in looks]
+    recognised = [each for each in found if each[0].engine_class]
+    return (recognised or found)[0] if found else (Recognition(unseen=_HOSTED), None)
+
+
+def _release(found: Recognition) -> None:
+    """End the guest's wait early, where it is a process of ours that still runs."""
+    now = found.guest and procfs.inspect(found.guest.pid)
+    if found.guest and now and (now.argv, now.parent) == (found.guest.argv, found.guest.parent):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(now.pid, signal.SIGKILL)
 
 
 def _host_proxies() -> list[str]:
@@ -158,6 +193,9 @@ class _Run:
     def wait(self, seconds: float) -> bool:
         """True once the guest has reported, or never will."""
         return self._over.wait(seconds) or time.monotonic() > self._deadline
+
+    def wait_for_end(self, seconds: float) -> None:
+        wait([self._outcome], seconds)
 
     def survey(self) -> Survey:
         if survey := self._request.survey(bytes(self._output)):

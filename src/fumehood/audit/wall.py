@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from fumehood._base.units import format_size
-from fumehood.audit.procfs import Process, Thread
+from fumehood.audit.procfs import CAP_SYS_ADMIN, Process, Thread
 from fumehood.audit.runtime import Recognition
 from fumehood.audit.sighting import Sighting
 from fumehood.results.audit import Availability, Layer, LayerState, Wall
@@ -13,7 +13,6 @@ Reading = tuple[LayerState, str]
 
 _HIDDEN: Reading = ("unknown", "This user may not read it: the process is another user's.")
 _MOST_LISTED = 8
-_CAP_SYS_ADMIN = 1 << 21
 # A process that is on in one place and off in another is as weak as its weakest part.
 _WEAKEST_FIRST: tuple[LayerState, ...] = ("off", "inherited", "partial", "unknown", "on")
 _RLIMITS = ("cpu time", "file size", "data size", "address space", "processes")
@@ -136,10 +135,10 @@ def _capabilities(process: Process, sighting: Sighting, _: Recognition) -> Readi
             return "inherited", "It holds none, only because the audit holds none."
         return "on", "It holds none."
     holds = f"It holds {held.bit_count()}"
-    holds += ", with CAP_SYS_ADMIN" if held & _CAP_SYS_ADMIN else ""
+    holds += ", with CAP_SYS_ADMIN" if held & CAP_SYS_ADMIN else ""
     if process.in_host_user_namespace(sighting.harness) is False:
         holds += ", within its user namespace"
-    if held & _CAP_SYS_ADMIN:
+    if held & CAP_SYS_ADMIN:
         return "off", f"{holds}."
     return ("inherited" if held == ours.capabilities else "partial"), f"{holds}."
 

@@ -30,22 +30,19 @@ def main(argv: list[str]) -> int:
     for backend in targets:
         try:
             if backend is None:
-                audit = auditor.attach(arguments.pid)
+                audits.append(auditor.attach(arguments.pid))
             else:
                 with backend:
-                    audit = auditor.start(backend, arguments.profile)
+                    audits.append(auditor.start(backend, arguments.profile))
+            # Each is saved as it is done, so an interruption loses only the one under way.
+            path = store.new_path(arguments.out or store.DEFAULT_FOLDER, audits[-1])
+            store.save(audits[-1], path)
+            _tell(f"saved {path}")
         except FumehoodError as error:
-            if len(backends) <= 1:
-                raise
             _tell(f"fumehood: {error}")
             failures += 1
-            continue
-        audits.append(audit)
-        # Each is saved as it is done, so an interruption loses no more than the one under way.
-        path = store.new_path(arguments.out or store.DEFAULT_FOLDER, audit)
-        store.save(audit, path)
-        _tell(f"saved {path}")
-    _show(audits, as_json=arguments.json, several=len(backends) > 1)
+    if audits:
+        _show(audits, as_json=arguments.json, several=len(backends) > 1)
     claims = {audit.runtime.claim.verdict for audit in audits if audit.runtime.claim}
     return 2 if failures else min((s for v, s in _CLAIM_STATUS.items() if v in claims), default=0)
 
@@ -126,7 +123,7 @@ def _show(audits: "list[AuditDocument]", *, as_json: bool, several: bool) -> Non
     if as_json:
         documents = ",\n".join(audit.to_json().rstrip() for audit in audits)
         print(f"[{documents}]" if several else documents)
-    elif audits:
+    else:
         from rich.console import Console
 
         from fumehood.report.terminal.audit import audit_view

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from fumehood.report.terminal.engine import Row, build_view, card, counted, plain
@@ -64,15 +65,25 @@ def spaced(parts: Sequence[RenderableType]) -> RenderableType:
     return Group(*(each for part in parts for each in (Text(), part)))
 
 
+def _hanging(*cells: Text, width: int | None = None) -> Table:
+    """A label, and a text that wraps beside it."""
+    table = Table.grid(padding=(0, 1))
+    table.add_column(no_wrap=True, width=width)
+    table.add_column(overflow="fold")
+    table.add_row(*cells)
+    return table
+
+
 def qualifications_view(title: str, qualifications: list[Qualification]) -> RenderableType:
     rows: list[Row] = []
     for each in qualifications:
-        lines = [verdict(each.verdict, each.reason if each.verdict == "met" else "")]
+        summary = each.reason if each.verdict == "met" else ""
+        lines: list[RenderableType] = [verdict(each.verdict, summary)]
         fixes = [finding.fix for finding in each.findings]
         for finding, next_fix in zip(each.findings, [*fixes[1:], None], strict=False):
-            lines.append(plain(f"- {finding.text}"))
+            lines.append(_hanging(Text("-"), plain(finding.text)))
             if finding.fix and finding.fix != next_fix:
-                lines.append(Text.assemble(("  fix: ", "bold"), plain(finding.fix, "cyan")))
+                lines.append(_hanging(Text("  fix:", "bold"), plain(finding.fix, "cyan")))
         rows.append((each.id, Group(*lines)))
     return card(plain(title, "bold"), rows)
 
@@ -140,13 +151,9 @@ def _wall(audit: AuditDocument) -> RenderableType:
     return _question("3. The second wall", f"filtered threads: {threads_of(audit)}", rows)
 
 
-def _layer(layer: Layer) -> Text:
+def _layer(layer: Layer) -> Table:
     opt_in = " (opt-in)" if layer.availability == "opt-in" else ""
-    return Text.assemble(
-        verdict(layer.state),
-        plain(f"{opt_in:<{17 - len(layer.state)}}"),
-        plain(layer.reason, "dim"),
-    )
+    return _hanging(verdict(layer.state) + Text(opt_in), plain(layer.reason, "dim"), width=17)
 
 
 def _exposure(audit: AuditDocument) -> RenderableType:
@@ -183,7 +190,7 @@ def tally(rows: Sequence[Identifier | Primitive], word: str) -> str:
 
 def _rows(rows: Sequence[Identifier | Primitive], order: tuple[str, ...]) -> RenderableType:
     lines = [
-        verdict(word, ", ".join(names))
+        _hanging(verdict(word), plain(", ".join(names)), width=13)
         for word in order
         if (names := [row.id for row in rows if row.verdict == word])
     ]
@@ -194,5 +201,6 @@ def _rows(rows: Sequence[Identifier | Primitive], order: tuple[str, ...]) -> Ren
             undecided.setdefault(reason, []).append(row.id)
     for reason, names in undecided.items():
         listed = f"all {len(rows)}" if len(names) == len(rows) else ", ".join(names)
-        lines.append(Text.assemble(verdict("inconclusive", listed), plain(f". {reason}", "dim")))
+        text = Text.assemble(plain(listed), plain(f". {reason}", "dim"))
+        lines.append(_hanging(verdict("inconclusive"), text, width=13))
     return Group(*lines)
