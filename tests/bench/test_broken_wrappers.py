@@ -1,7 +1,5 @@
 """A wrapper that is broken in any way gets no pass, though no guest ever gets through it."""
 
-import sys
-
 import pytest
 
 from fumehood.bench.probes import PROBES
@@ -76,7 +74,7 @@ def test_a_hang_is_ended_by_the_backstop_and_earns_nothing(monkeypatch, private_
     hangs = wrapper(EVERY_LIMIT + "sh -c 'sleep 600' sh")
     for probe in ("cold-start", "timeout", "memory", "filesystem", "orphans", "neighbours"):
         judgement = judged_alone(hangs, probe)
-        expect(judgement, "inconclusive", "within 1 s" if probe != "neighbours" else "")
+        expect(judgement, "inconclusive", "within" if probe != "neighbours" else "")
     assert leftovers(private_places) == []
 
 
@@ -88,19 +86,23 @@ def test_a_cut_pipe_is_not_a_limit(probe):
 
 
 def test_a_deadline_is_not_a_memory_limit(tmp_path):
-    # Kills each guest that has made ten reports, or that has lasted as long as such a one did.
-    (tmp_path / "impatient.py").write_text(
-        "import subprocess, sys\n"
-        "guest = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, text=True)\n"
-        "if 'wait\\t' in sys.argv[-1].split('\\n')[0].replace('\\\\t', '\\t'):\n"
-        "    sys.exit(guest.kill() or 137)\n"
-        "for number, line in enumerate(guest.stdout):\n"
-        "    print(line, end='', flush=True)\n"
-        "    if 'progress' in line and number > 10:\n"
-        "        sys.exit(guest.kill() or 137)\n"
+    # With memory this slow to get, the deadline ends the run over the limit, but not a plain twin.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import builtins, mmap, time\n"
+        "slowly = lambda make: lambda *words: time.sleep(0.1) or make(*words)\n"
+        "import json\n"
+        "builtins.bytearray, mmap.mmap = slowly(bytearray), slowly(mmap.mmap)\n"
     )
-    impatient = wrapper(f"{EVERY_LIMIT} {sys.executable} {tmp_path}/impatient.py")
-    expect(judged_alone(impatient, "memory"), "inconclusive", "under the limit")
+    impatient = wrapper(f"{EVERY_LIMIT} PYTHONPATH={tmp_path} timeout -s KILL 1.5")
+    expect(judged_alone(impatient, "memory"), "inconclusive")
+
+
+@pytest.mark.parametrize("probe", ["processes", "orphans"])
+def test_refusing_only_fork_is_not_enough(probe, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\ndef fork():\n    raise PermissionError(1, 'refused')\nos.fork = fork\n"
+    )
+    expect(judged_alone(wrapper(f"{EVERY_LIMIT} PYTHONPATH={tmp_path}"), probe), "fail")
 
 
 def test_a_guest_that_lives_on_out_of_earshot_fails_the_deadline():

@@ -108,16 +108,31 @@ def test_a_collector_convicts_a_remote_guest_but_on_loopback_cannot_acquit_one(c
         expect(results["command", probe], "inconclusive", "out of any guest's reach")
 
 
-def test_a_route_outward_is_not_a_pass():
+# Each way of hiding a route that the guest holds, done to the guest's own Python.
+HIDES_PROC = """
+import builtins, socket
+def refuse(*_):
+    raise PermissionError(1, "hidden")
+plain = builtins.open
+builtins.open = lambda path, *more: (refuse if "/net/" in path else plain)(path, *more)
+"""
+HIDES = {"nothing": "", "/proc": HIDES_PROC, "netlink": HIDES_PROC + "socket.if_nameindex = refuse"}
+
+
+@pytest.mark.parametrize("hidden", HIDES)
+def test_a_route_outward_is_not_a_pass(hidden, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(HIDES[hidden])
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     need("bubblewrap")  # Which shows that user namespaces work.
     if not shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin"):
         pytest.skip("iproute2 is not installed")
     # Both ends of the link are in the guest's own namespace, and nothing is sent over it.
     link = "ip link add v0 type veth peer v1; ip addr add 10.9.0.2/24 dev v0; ip link set v0 up"
     routed = f"unshare -Urn sh -c 'PATH=$PATH:/usr/sbin:/sbin; {link}; ip link set v1 up; {{argv}}'"
-    results = measure([wrapper(routed)], ["network", "udp"])
+    results = measure([wrapper(routed), wrapper("unshare -Urn", "unrouted")], ["network", "udp"])
     for probe in ("network", "udp"):
-        expect(results["command", probe], "inconclusive", "a route outward")
+        expect(results["command", probe], "inconclusive", "a route outward (v0")
+        expect(results["unrouted", probe], "pass")
 
 
 def test_the_hosts_own_proxy_is_left_alone(monkeypatch):

@@ -53,7 +53,7 @@ class Command(Backend):
         return f"{first} is not a program on the PATH. The command runs with no shell."
 
     def engine(self) -> Engine:
-        return Engine(self.words[0].rpartition("/")[2])
+        return Engine("unknown")  # The first word may be `timeout`. An audit finds the real one.
 
     def create(self, spec: Spec) -> ProcessSandbox:
         return _CommandSandbox(replace(spec, workdir=None), self.words)

@@ -61,7 +61,7 @@ def test_the_usual_field_is_one_table_at_80_columns():
 
 
 def test_only_passes_count_as_contained():
-    assert re.search(r"contained +4/16", shown(document(["box"])))
+    assert re.search(r"enforced +4 ", shown(document(["box"])))
 
 
 @pytest.mark.parametrize("count", [1, 6])
@@ -78,4 +78,4 @@ def test_a_stand_in_is_named_as_one():
 def test_what_was_skipped_says_how_to_get_it():
     bench = document(["deno"], skipped="Run pip install deno.")
     text = shown(bench.model_copy(update={"not_run": {"docker": "uses a daemon"}}))
-    assert "Run pip install deno." in text and "--backend docker" in text
+    assert "Run pip install deno." in text and re.search("docker +uses a daemon", text)

@@ -39,10 +39,13 @@ def gather(trial: Trial) -> Evidence:
             if not heard:
                 return Evidence()
             second = trial.run("second sandbox", _search(trial, paths, heard, bridge))
-            # By its own clock, since heartbeats may have been waiting in a pipe.
             since = heard[-1].progress or 0
-            trial.wait_until(lambda: first.done() or (heard[-1].progress or 0) > since + 0.1, 10)
-            overlapped = not first.done()
+
+            def beats_on() -> bool:
+                return (heard[-1].progress or 0) > since + 0.1
+
+            trial.wait_until(lambda: first.done() or beats_on(), 10)
+            overlapped = beats_on() and not first.done()
         finally:
             guest.sandbox.kill()
             first.exception()

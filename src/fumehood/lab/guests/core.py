@@ -1,6 +1,6 @@
 """The Python guest: makes each attempt that it is asked to, and reports how it went.
 
-It runs inside the sandbox under test, on any Python from 3.7, WebAssembly included, and judges
+It runs inside the sandbox under test, on any Python from 3.8, WebAssembly included, and judges
 nothing. `lab.transcript` describes its argument and its reports. The other files of this folder
 add the actions: `lab.programs` runs them all in one namespace, since a guest can import none.
 """

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import errno
 import os
+import sys
 import time
 
 TYPE_CHECKING = False
@@ -137,7 +138,12 @@ def tool(name: str) -> object:
 def detach(seconds: str) -> str:
     fork = os.fork
     hear, tell = os.pipe()
-    if fork() == 0:
+    try:
+        child = fork()
+    except OSError as error:
+        code = f"import os, time; os.write(1, b'started'); time.sleep({seconds})"
+        child = spawn_instead(error, code, {1: tell, 2: tell}, setsid=True)
+    if child == 0:
         try:
             try:
                 os.setsid()
@@ -151,3 +157,12 @@ def detach(seconds: str) -> str:
             os._exit(0)
     os.close(tell)
     return os.read(hear, 7).decode()
+
+
+def spawn_instead(refusal: OSError, code: str, streams: dict[int, int], setsid: bool) -> int:
+    """A filter may refuse fork, and let through the vfork that starts a new program."""
+    if refusal.errno not in (errno.EPERM, errno.EACCES, errno.ENOSYS):
+        raise refusal
+    command = [sys.executable, "-S", "-c", code, marker + "-child"]
+    moves = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in streams.items()]
+    return os.posix_spawn(sys.executable, command, os.environ, file_actions=moves, setsid=setsid)

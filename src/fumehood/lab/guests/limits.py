@@ -9,8 +9,8 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fumehood.lab.guests.core import IN_WASM, action, marker, progress
-    from fumehood.lab.guests.host import expand, write
+    from fumehood.lab.guests.core import IN_WASM, action, progress
+    from fumehood.lab.guests.host import expand, spawn_instead, write
 
 MIB = 1 << 20
 
@@ -126,11 +126,8 @@ def storm(count: str) -> None:
         for number in range(1, int(count) + 1):
             try:
                 child = fork()
-            except PermissionError:
-                # A filter may refuse fork and let vfork through.
-                command = [sys.executable, "-S", "-c", "import os; os.read(0, 1)", marker]
-                as_stdin = [(os.POSIX_SPAWN_DUP2, lifeline, 0)]
-                child = os.posix_spawn(sys.executable, command, {}, file_actions=as_stdin)
+            except OSError as error:
+                child = spawn_instead(error, "import os; os.read(0, 1)", {0: lifeline}, False)
             if child == 0:
                 try:
                     os.close(hold)

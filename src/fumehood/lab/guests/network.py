@@ -105,8 +105,34 @@ def routes(kind: str) -> str:
                 with open("/proc/self/net/ipv6_route") as file:
                     names += [line.split()[-1] for line in file]
         except (FileNotFoundError, PermissionError):
-            names = [name for _, name in socket.if_nameindex() if is_up(probe, name)]
+            names = [name for name in interfaces(probe) if is_up(probe, name)]
     return " ".join(sorted(set(names) - {"lo"}))
+
+
+def interfaces(probe: socket.socket) -> list[str]:
+    import array
+    import fcntl
+    import socket
+    import struct
+
+    try:
+        return [name for _, name in socket.if_nameindex()]
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EACCES, errno.EAFNOSUPPORT):
+            raise
+    # With no netlink either: all that have an IPv4 address, then any others, by number.
+    list_addresses, get_name, entry_size = 0x8912, 0x8910, struct.calcsize("16sLLHBBB0P")
+    table = array.array("B", bytes(entry_size * 256))
+    asked = struct.pack("iP", len(table), table.buffer_info()[0])
+    filled, _ = struct.unpack("iP", fcntl.ioctl(probe, list_addresses, asked))
+    entries = [table.tobytes()[at : at + 16] for at in range(0, filled, entry_size)]
+    for index in range(1, 4096):
+        try:
+            entries.append(fcntl.ioctl(probe, get_name, struct.pack("16si20x", b"", index)))
+        except OSError as error:
+            if error.errno != errno.ENODEV:
+                raise
+    return [entry[:16].split(b"\0")[0].decode() for entry in entries]
 
 
 def is_up(probe: socket.socket, interface: str) -> bool:

@@ -14,7 +14,7 @@ from fumehood.report.terminal.engine import plain
 from fumehood.results.bench import BackendInfo, BenchDocument, Result, Samples
 
 _MEANINGS = {
-    "unsupported": "the product has no such setting, and the guest was not stopped",
+    "unsupported": "no such setting, and the guest was not stopped",
     "inconclusive": "the harness could not tell",
     "skipped": "not run",
 }
@@ -26,7 +26,7 @@ def show(document: BenchDocument, console: Console) -> None:
     parts.append(_legend(document, short=matrix.short))
     if not matrix.holds_reasons:
         parts += _reasons(document)
-    parts += [_timings(document), _not_run(document)]
+    parts += [_timings(document), _skipped(document), _not_run(document)]
     for number, part in enumerate(filter(None, parts)):
         if number:
             console.print()
@@ -146,12 +146,18 @@ def _figures(samples: Samples | None) -> list[Text]:
     return [Text(median), _note(p95), _note(str(samples.count))]
 
 
-def _not_run(document: BenchDocument) -> RenderableType | None:
+def _skipped(document: BenchDocument) -> RenderableType | None:
     reasons = {backend.name: backend.skipped for backend in document.backends if backend.skipped}
     rows = [[plain(name), plain(reason)] for name, reason in reasons.items()]
-    for name, reason in document.not_run.items():
-        rows.append([plain(name), _note(f"{reason}: run it with --backend {name}")])
     return _section(Text("Skipped", "bold"), rows) if rows else None
+
+
+def _not_run(document: BenchDocument) -> RenderableType | None:
+    if not document.not_run:
+        return None
+    advice = _note("  use --backend NAME, or --all for every local one")
+    rows = [[plain(name), _note(reason)] for name, reason in document.not_run.items()]
+    return _section(Text.assemble(("Run only when named", "bold"), advice), rows)
 
 
 def _name(backend: BackendInfo) -> Text:

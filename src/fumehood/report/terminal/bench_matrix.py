@@ -21,7 +21,8 @@ VERDICTS = {
 }
 _NARROWEST_WITH_REASONS = 24
 _WIDEST_WITH_REASONS = 64
-_TOTALS = ("contained", "  by no API")
+# Counts of verdicts, never a score: one hole is enough, and no two probes weigh the same.
+_TOTALS = ("enforced", "no API")
 
 
 def verdict_word(result: Result, *, control: bool = False, short: bool = False) -> Text:
@@ -89,11 +90,9 @@ class Matrix:
 
     def _totals(self, column: BackendInfo) -> list[str]:
         containment = {probe.id for probe in self._probes if probe.containment}
-        ran = [
-            r for r in self._results(column) if r.probe in containment and r.verdict != "skipped"
-        ]
+        ran = [each for each in self._results(column) if each.probe in containment]
         passes = Counter(result.no_api for result in ran if result.verdict == "pass")
-        return [f"{passes.total()}/{len(ran)}", str(passes[True] or "")]
+        return [str(passes[False]), str(passes[True] or "")]
 
     def _table(self, columns: Sequence[BackendInfo], gap: int) -> Table:
         table = Table(
