@@ -23,11 +23,17 @@ def main(argv: list[str]) -> int:
     from fumehood.sandbox.session import Sandbox
 
     flags = _parse(argv)
-    policy = policy_from(flags)
-    program = _program(flags)
-    box = Sandbox(policy, language=_language(flags))
     stdin = None if flags["file"] == "-" else sys.stdin
-    result = box._run_once(program, stdin, on_output=None if flags["json"] else relay)
+    on_output = None if flags["json"] else relay
+    if flags.get("daemon") is not None:
+        from fumehood.cli._daemon import run_on_daemon
+
+        result = run_on_daemon(flags, _program(flags), _language(flags), stdin, on_output)
+    else:
+        policy = policy_from(flags)
+        program = _program(flags)
+        box = Sandbox(policy, language=_language(flags))
+        result = box._run_once(program, stdin, on_output=on_output)
     return conclude(result, as_json=flags["json"])
 
 
@@ -55,6 +61,11 @@ def _parse(argv: list[str]) -> dict[str, Any]:
         help="by default JavaScript for a .js file, and else Python",
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument(
+        "--daemon",
+        metavar="URL",
+        help="run on the daemon of `fumehood serve`, whose policy the flags below can only narrow",
+    )
     add_policy_flags(parser)
     split = argv.index("--") if "--" in argv else len(argv)
     flags = vars(parser.parse_args(argv[:split])) | {"arguments": argv[split + 1 :]}

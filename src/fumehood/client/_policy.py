@@ -1,0 +1,49 @@
+"""Turns the caller's policy into a request to narrow the daemon's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fumehood.client._connection import Endpoint
+from fumehood.sandbox.errors import PolicyError
+from fumehood.sandbox.policy.limits import LIMITS
+from fumehood.sandbox.policy.model import Policy
+
+AnyPolicy = Policy | Mapping[str, Any] | None
+
+_OPERATORS_KEYS = ("mounts", "secrets", "venv", "event_log", "unsafe_allow_missing_walls")
+
+
+def narrowing(policy: AnyPolicy, endpoint: Endpoint, own_tools: list[str]) -> dict[str, Any]:
+    """A mapping changes only its own keys. A `Policy` grants nothing that it does not name."""
+    if policy is None or isinstance(policy, Mapping):
+        return dict(policy or {})
+    if not isinstance(policy, Policy):
+        raise PolicyError(f"expected a Policy or a mapping, not {type(policy).__name__}")
+    _refuse_what_cannot_be_sent(policy)
+    ceiling = endpoint.json("GET", "/v1/policy")["policy"]
+    limits = {}
+    for name, (_, default, *_) in LIMITS.items():
+        # A limit that the caller never thought about must not be an error under a low ceiling.
+        amount = getattr(policy, name)
+        limits[name] = min(amount, ceiling[name]) if amount == default else amount
+    return limits | {
+        "mounts": [],
+        "allow_hosts": [str(rule) for rule in policy.allow_hosts],
+        "tools": own_tools if policy.tools is None else [rule.name for rule in policy.tools],
+        "packages": list(policy.packages),
+        "env": policy.env,
+    }
+
+
+def _refuse_what_cannot_be_sent(policy: Policy) -> None:
+    found = [key for key in _OPERATORS_KEYS if getattr(policy, key)]
+    if any(rule.limited for rule in policy.allow_hosts):
+        found.append("the methods and paths of allow_hosts")
+    for rule in policy.tools or ():
+        if rule.function or rule.max_calls or rule.approve or rule.arguments is not None:
+            found.append(f"the rules of tools.{rule.name}")
+    if found:
+        raise PolicyError(
+            f"only a daemon's operator can set {found[0]}. Put that in the policy of "
+            "`fumehood serve`."
+        )
