@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import select
-import sys
 
 from fumehood._base.errors import FumehoodError
 from fumehood._base.terminal import neutralise
@@ -40,5 +39,5 @@ def conclude(result: Result, *, as_json: bool) -> int:
 
         relay("stdout", json.dumps(result.to_dict()).encode() + b"\n")
     elif result.reason:
-        print(f"fumehood: {neutralise(result.reason, one_line=True)}", file=sys.stderr)
+        relay("stderr", f"fumehood: {neutralise(result.reason, one_line=True)}\n".encode())
     return result.exit_code

@@ -1,6 +1,7 @@
 """`fumehood log verify`"""
 
 import json
+import re
 
 from fumehood._base.terminal import neutralise
 from fumehood.cli._parser import Parser
@@ -20,7 +21,10 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--head", metavar="HASH", help="an earlier head, which must still be there")
     parser.add_argument("--json", action="store_true", help="print the verdict as JSON")
     flags = parser.parse_args(argv)
-    verdict = verify(flags.file, None if flags.head is None else flags.head.strip().lower())
+    head = None if flags.head is None else flags.head.strip().lower()
+    if head is not None and not re.fullmatch("[0-9a-f]{64}", head):
+        parser.error("--head takes all 64 hexadecimal digits of a hash")
+    verdict = verify(flags.file, head)
     if flags.json:
         print(json.dumps({"schema": 1, "intact": not verdict.problem, **verdict._asdict()}))
     else:

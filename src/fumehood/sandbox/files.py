@@ -36,7 +36,7 @@ class Files:
                 with open(descriptor, "wb") as file:
                     file.write(data)
                 os.replace(scratch, name, src_dir_fd=folder, dst_dir_fd=folder)
-            except OSError:
+            except BaseException:
                 os.unlink(scratch, dir_fd=folder)
                 raise
 

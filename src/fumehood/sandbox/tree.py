@@ -69,9 +69,13 @@ def _remove_entry(top: int, name: str) -> None:
     try:
         os.unlink(name, dir_fd=top)
     except IsADirectoryError:
+        # Its maker chose its mode. The guest is dead, so no link can take its place.
+        os.chmod(name, 0o700, dir_fd=top)
         folder = os.open(name, OPEN_FOLDER, dir_fd=top)
         try:
             for child in os.listdir(folder):
+                if stat.S_ISDIR(os.lstat(child, dir_fd=folder).st_mode):
+                    os.chmod(child, 0o700, dir_fd=folder)  # Moving a folder rewrites its `..`.
                 os.rename(child, os.urandom(12).hex(), src_dir_fd=folder, dst_dir_fd=top)
         finally:
             os.close(folder)

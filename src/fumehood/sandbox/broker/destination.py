@@ -21,6 +21,10 @@ class Url(NamedTuple):
     target: str  # The path and the query.
 
     @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @property
     def authority(self) -> str:
         usual = self.port == hosts.DEFAULT_PORTS[self.scheme]
         return hosts.authority(self.host, None if usual else self.port)
@@ -44,28 +48,37 @@ def allowing_rule(rules: tuple[HostRule, ...], method: str, url: Url) -> HostRul
     objection = f"{where} is not in allow_hosts"
     for rule in rules:
         if rule.covers(url.host, url.port):
-            against = rule.objection(method, url.target.partition("?")[0])
+            against = rule.objection(method, url.path)
             if against is None:
                 return rule
             objection = f"in allow_hosts, {against}"
     raise Denied("allow_hosts", objection)
 
 
-def checked_addresses(rules: tuple[HostRule, ...], host: str, port: int) -> list[hosts.Address]:
-    """The addresses to connect to, for a host that a rule has already allowed."""
+def checked_addresses(
+    rules: tuple[HostRule, ...], host: str, port: int, request: tuple[str, str] | None = None
+) -> list[hosts.Address]:
+    """The addresses to connect to, for a host that a rule has already allowed.
+
+    `request` is the method and the path. A tunnel has none, so no limited rule can admit it.
+    """
+    # A name that leads to a listed address gets no more there than the address's own rule allows.
+    admitting = [
+        rule for rule in rules if not rule.limited or (request and not rule.objection(*request))
+    ]
     literal = hosts.address(host)
     found = [literal] if literal else _resolve(host, port)
     allowed = [
         address
         for address in found
-        if hosts.is_public(address) or any(rule.covers(str(address), port) for rule in rules)
+        if hosts.is_public(address) or any(rule.covers(str(address), port) for rule in admitting)
     ]
     if not allowed:
         # The address itself stays out of the message, which the guest reads.
         raise Denied(
             "allow_hosts",
             f"{host} leads to a loopback, private or link-local address "
-            "that allow_hosts does not list literally",
+            "that allow_hosts does not list literally for this request",
         )
     return allowed
 

@@ -13,7 +13,7 @@ from fumehood.sandbox.broker.errand import Answer
 from fumehood.sandbox.broker.secrets import Vault
 from fumehood.sandbox.broker.ticket import Denied, Failed, Ticket, over
 from fumehood.sandbox.broker.transport import Headers, Request, Response
-from fumehood.sandbox.policy.hosts import DEFAULT_PORTS, METHODS, Address, HostRule
+from fumehood.sandbox.policy.hosts import DEFAULT_PORTS, METHODS, Address, HostRule, address
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.policy.secrets import BROKERS_HEADERS, HEADER_NAME
 
@@ -40,11 +40,16 @@ class Gateway:
         _refuse_overrides(rule, request.headers)
         ticket.facts["matched"] = str(rule)
         try:
-            addresses = destination.checked_addresses(rules, url.host, url.port)
+            addresses = destination.checked_addresses(
+                rules, url.host, url.port, (request.method, url.path)
+            )
         except Failed:
             ticket.allow()  # The name did go to the resolver.
             raise
-        ticket.facts["addresses"] = [str(address) for address in addresses]
+        for other in rules:
+            if other.limited and url.host != other.host and address(other.host) in addresses:
+                _refuse_overrides(other, request.headers)
+        ticket.facts["addresses"] = [str(each) for each in addresses]
         crossed = (url.host, url.port) in self._redirected
         self._redirected.discard((url.host, url.port))
         headers = self._with_secrets(request, addresses, crossed, ticket)
@@ -78,7 +83,7 @@ class Gateway:
         self, request: Request, addresses: list[Address], crossed: bool, ticket: Ticket
     ) -> Headers:
         url = request.url
-        private = url.scheme == "https" or all(address.is_loopback for address in addresses)
+        private = url.scheme == "https" or all(each.is_loopback for each in addresses)
         headers = list(request.headers)
         sent, withheld = set(), set()
         for secret in self._policy.secrets:
@@ -144,7 +149,7 @@ def _read_headers(given: object) -> Headers:
 
 
 def _refuse_overrides(rule: HostRule, headers: Headers) -> None:
-    if rule.methods is None and rule.paths is None:
+    if not rule.limited:
         return
     for name, _ in headers:
         if _OVERRIDES.fullmatch(name.lower().replace("_", "-")):

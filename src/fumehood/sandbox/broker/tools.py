@@ -1,5 +1,6 @@
 """Calls the host's functions for a guest, within the policy's rules."""
 
+import functools
 import hashlib
 import inspect
 from collections import Counter
@@ -87,6 +88,11 @@ class Toolbox:
             raise Denied(f"{place}.max_calls", f"over the limit {place}.max_calls = {calls}")
         if objection := rule.objection(arguments):
             raise Denied(f"{place}.arguments", objection)
+        # `partial(read, root="/safe")` looks fixed, but Python lets a caller pass another root.
+        function = self.functions[rule.name]
+        bound = function.keywords if isinstance(function, functools.partial) else {}
+        if fixed := ", ".join(sorted(bound.keys() & arguments.keys())):
+            raise Denied(f"{place}.arguments", f"in {place}.arguments, the host fixes {fixed}")
 
     def _needs_approval(self, rule: ToolRule) -> bool:
         """The callback sees every call, unless the policy marks which tools need it."""

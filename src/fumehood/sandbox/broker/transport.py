@@ -40,7 +40,11 @@ def connect(
     failure: OSError | None = None
     for address in addresses:
         family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
-        connection = socket.socket(family, socket.SOCK_STREAM)
+        try:
+            connection = socket.socket(family, socket.SOCK_STREAM)
+        except OSError as error:  # A host without IPv6, say.
+            failure = error
+            continue
         try:
             errand.on_end(functools.partial(connection.shutdown, socket.SHUT_RDWR))
             connection.settimeout(timeout or _CONNECT_SECONDS)

@@ -19,24 +19,26 @@ def verify(path: str, known_head: str | None = None) -> Verdict:
     """`known_head` is a hash noted earlier, somewhere else, which the log must still hold."""
     last, found = line.ORIGIN, known_head is None
     interrupted: list[int] = []
-    pending: dict[int, bytes] = {}  # Fragments that no event has accounted for yet.
+    pending: dict[int, str] = {}  # The hashes of fragments that no event has accounted for yet.
 
     def verdict(number: int | None = None, problem: str | None = None) -> Verdict:
         return Verdict(last.seq, last.hash if last.seq else None, interrupted, number, problem)
 
     ended = True
-    for number, text, ended in _lines(path):  # noqa: B007
+    lines = _lines(path)
+    for number, text, ended in lines:  # noqa: B007
         event = line.read(text)
         if event is None:
             if not line.is_fragment(text):
-                if not last.seq and b'"hash"' not in text:
+                following = next(lines, (0, b"", True))[1]
+                if not last.seq and b'"hash"' not in text and not line.read(following):
                     raise FumehoodError(f"{path} is not a fumehood event log")
                 return verdict(number, "it was edited: it does not match its hash")
-            pending[number] = text
+            pending[number] = line.digest(text)
             continue
         if event.get("schema") != line.SCHEMA:
             raise FumehoodError(f"{path}, line {number}: a newer fumehood wrote this. Upgrade.")
-        if event.get("fragments", []) != [line.digest(each) for each in pending.values()]:
+        if event.get("fragments", []) != list(pending.values()):
             return verdict(min(pending, default=number), "it was edited or cut short")
         if problem := _break_in_chain(last, event):
             return verdict(number, problem)
@@ -50,7 +52,7 @@ def verify(path: str, known_head: str | None = None) -> Verdict:
     interrupted += pending
     if not found:
         return verdict(None, "the given head is not in the log: it was cut short or rewritten")
-    if not last.seq and not interrupted:
+    if not last.seq:
         raise FumehoodError(f"{path} holds no event")
     return verdict()
 

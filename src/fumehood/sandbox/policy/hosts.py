@@ -39,6 +39,10 @@ class HostRule(Record):
     def __str__(self) -> str:
         return authority(self.host, self.ports[0] if len(self.ports) == 1 else None)
 
+    @property
+    def limited(self) -> bool:
+        return self.methods is not None or self.paths is not None
+
     def covers(self, host: str, port: int) -> bool:
         return port in self.ports and self.names(host)
 
@@ -165,7 +169,8 @@ def _plain(path: str) -> bool:
     """Whether every server would take `path` to stay beneath its own prefixes."""
     for segment in path.split("/"):
         text = unquote(segment)
-        if text.partition(";")[0].strip() in (".", "..") or re.search(r"[/\\%\x00-\x1f]", text):
+        # U+FFFD stands for bytes that are not UTF-8, such as an overlong spelling of a dot.
+        if re.search(r"[/\\%\x00-\x1f\ufffd]", text) or re.match(r"\s*\.\.?\s*([;?#]|$)", text):
             return False
     return True
 
@@ -181,11 +186,10 @@ def _check_takes_effect(rule: HostRule, rules: tuple[HostRule, ...], place: Plac
         if not any(literal):
             advice = str(rule).replace(rule.host, "127.0.0.1")
             raise place.error(f"loopback is reached only if listed by address. Add {advice!r}.")
-    if rule.methods is None and rule.paths is None:
+    if not rule.limited:
         return
     for other in rules:
-        unlimited = other.methods is None and other.paths is None
-        if unlimited and all(other.covers(rule.host, port) for port in rule.ports):
+        if not other.limited and all(other.covers(rule.host, port) for port in rule.ports):
             raise place.error(
                 f"its methods and paths cannot take effect, since {str(other)!r} allows every "
                 "request there. Remove one of the two."

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 
-from fumehood._base.cache import cache_path
-from fumehood.sandbox import built
 from fumehood.sandbox.policy.limits import LIMITS, read_limit
-from fumehood.sandbox.policy.mounts import Mount, guard, read_mounts, within
+from fumehood.sandbox.policy.mounts import Mount, read_mounts, within
 from fumehood.sandbox.policy.reading import Place, Record
 
 TYPE_CHECKING = False
@@ -113,6 +110,8 @@ class Policy(Record):
             raise (top / "venv").error(
                 f"{self.venv} is not a virtual environment. Make one with `python3 -m venv`."
             )
+        if self.event_log:
+            _check_log(self.event_log, top / "event_log")
         # Most runs use none of the rest, and these modules are slow to import.
         if given.get("allow_hosts", ()) != ():
             from fumehood.sandbox.policy.hosts import read_hosts
@@ -133,13 +132,19 @@ class Policy(Record):
         self._check_budgets(top)
         self._check_secrets(top)
         if any(mount.writable for mount in self.mounts):
-            for path, what in self._protected():
-                guard(self.mounts, path, what, top / "mounts")
+            from fumehood.sandbox.policy.trusted import check_mounts
+
+            check_mounts(self, top / "mounts")
 
     def _check_budgets(self, top: Place) -> None:
         for rules, budget in (("allow_hosts", "requests"), ("tools", "tool_calls")):
             if getattr(self, rules) and not getattr(self, budget):
                 raise (top / budget).error(f"with 0, {rules} cannot take effect. Raise it.")
+        for rule in self.tools or ():
+            if (rule.max_calls or 0) > self.tool_calls:
+                raise (top / "tools" / rule.name / "max_calls").error(
+                    f"it cannot take effect above tool_calls = {self.tool_calls}. Raise that too."
+                )
 
     def _check_secrets(self, top: Place) -> None:
         for secret in self.secrets:
@@ -153,20 +158,12 @@ class Policy(Record):
                         f"{mount.guest}. Move the file."
                     )
 
-    def _protected(self) -> list[tuple[str, str]]:
-        """What the host trusts, and so what no guest may write."""
-        package = os.path.join(built.IMPORT_ROOT, "fumehood")
-        libraries = [path for path in sys.path if path.endswith("-packages")]
-        installation = (package, sys.executable, os.path.dirname(os.__file__), *libraries)
-        files = (rule.function.rpartition(":")[0] for rule in self.tools or () if rule.function)
-        found = [
-            (cache_path(), "the compile cache"),
-            *((path, "fumehood's installation") for path in installation),
-            *((path, "a tool's code") for path in files if path.endswith(".py")),
-            (self._file, "the policy file"),
-            (self.event_log, "the event log"),
-        ]
-        return [(path, what) for path, what in found if path]
+
+def _check_log(path: str, place: Place) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise place.error(f"{path} is not a regular file. Name one, such as events.jsonl.")
+    if not os.path.isdir(os.path.dirname(path)):
+        raise place.error(f"there is no folder {os.path.dirname(path)}. Create it.")
 
 
 def _read_env(value: object, place: Place) -> dict[str, str]:
@@ -174,6 +171,9 @@ def _read_env(value: object, place: Place) -> dict[str, str]:
     for name, each in place.names(value).items():
         if not name or "=" in name or not name.isprintable():
             raise (place / name).error("not a name that an environment variable can have")
+        # In TOML a key belongs to the table above it, so this limit would silently not apply.
+        if place.base and name in KEYS:
+            raise (place / name).error("this is a key of the policy. Move it above [env].")
         if isinstance(each, int | float):
             each = str(each).lower()
         env[name] = "" if each == "" else (place / name).text(each)

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
+# In one list or table. Some checks compare every pair.
+_MOST_ENTRIES = 1000
+
 
 class Place:
     """The keys that lead to a value, and the folder that its relative paths start from."""
@@ -53,12 +56,19 @@ class Place:
         """A table whose keys the user chooses."""
         if not hasattr(value, "items") or not all(isinstance(key, str) for key, _ in value.items()):
             raise self.error(f"expected a table of names and values, not {_kind(value)}")
-        return dict(value.items())
+        table = dict(value.items())
+        self._check_length(len(table))
+        return table
 
     def items(self, value: object) -> list[tuple[Place, Any]]:
         """A list, or a lone item that stands for a list of one."""
         values = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        self._check_length(len(values))
         return [(self / index, each) for index, each in enumerate(values)]
+
+    def _check_length(self, length: int) -> None:
+        if length > _MOST_ENTRIES:
+            raise self.error(f"it has {length} entries, and the limit is {_MOST_ENTRIES}")
 
     def text(self, value: object) -> str:
         if isinstance(value, os.PathLike):
@@ -109,6 +119,9 @@ class Record:
         vars(self).update(fields)
 
     def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a {type(self).__name__} cannot be changed")
+
+    def __delattr__(self, name: str) -> None:
         raise AttributeError(f"a {type(self).__name__} cannot be changed")
 
     def __eq__(self, other: object) -> bool:

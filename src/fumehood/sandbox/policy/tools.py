@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import re
 
 from fumehood._base.errors import suggestion
 from fumehood.sandbox.policy.reading import Place, Record
@@ -73,8 +73,24 @@ def _holds(key: str, limit: Any, value: Any) -> bool:
     if key == "max_length":
         return bool(len(value) <= limit)
     if key == "pattern":
-        return re.fullmatch(limit, value) is not None
+        try:
+            return _compile(limit).fullmatch(value) is not None
+        except UnicodeError:  # A lone surrogate.
+            return False
     return bool(value >= limit if key == "min" else value <= limit)
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(pattern: str) -> Any:
+    """Raises `ValueError`. With `re`, a guest's text could backtrack for hours, holding the GIL."""
+    import re2  # type: ignore[import-untyped]
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
 
 
 def _read(name: str, value: object, place: Place) -> ToolRule:
@@ -143,9 +159,10 @@ def _check_limit(key: str, limit: object, place: Place) -> None:
     if key == "max_length":
         place.count(limit)
     elif key == "pattern":
+        pattern = place.text(limit)
         try:
-            re.compile(place.text(limit))
-        except (re.error, OverflowError, RecursionError) as error:
-            raise place.error(f"not a regular expression: {error}") from None
-    elif type(limit) not in (int, float):
-        raise place.error(f"expected a number, not {limit!r}")
+            _compile(pattern)
+        except ValueError as error:
+            raise place.error(f"not a regular expression in RE2's syntax: {error}") from None
+    elif not isinstance(limit, int | float) or isinstance(limit, bool) or limit - limit != 0:
+        raise place.error(f"expected a finite number, not {limit!r}")

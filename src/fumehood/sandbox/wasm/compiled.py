@@ -27,11 +27,10 @@ def locate(language: str) -> str:
     packaged = built.path(f"{language}-{version}.cwasm")
     if packaged not in _rejected and os.path.exists(packaged):
         return packaged
-    digest = build_id(language)[:16]
-    cached = os.path.join(private_cache("compiled"), f"{language}-{digest}-{version}.cwasm")
-    if cached in _rejected or not _intact(cached):
-        _compile(language, cached)
-    return cached
+    stem = os.path.join(
+        private_cache("compiled"), f"{language}-{build_id(language)[:16]}-{version}"
+    )
+    return _cached(stem) or _compile(language, stem)
 
 
 def reject(path: str) -> None:
@@ -50,51 +49,70 @@ def build_id(language: str) -> str:
         ) from None
 
 
-def _stamp(path: str) -> bytes:
+def _name_for(stem: str, path: str) -> str:
+    """A cached copy is named by its own size and time, which any write would change.
+
+    Hashing would double the start-up time. A new copy also gets a new name in this way, so the
+    fork parent never takes it for a damaged one that it has mapped.
+    """
     status = os.stat(path)
-    return f"{status.st_size} {status.st_mtime_ns}".encode()
+    return f"{stem}.{status.st_size}-{status.st_mtime_ns}.cwasm"
 
 
-def _intact(path: str) -> bool:
-    # Hashing would double the start-up time. Any write shows in the size or the time.
-    try:
-        with open(f"{path}.stamp", "rb") as file:
-            return file.read() == _stamp(path)
-    except OSError:
-        return False
+def _copies(stem: str) -> list[str]:
+    """Every copy in the cache, whole or not."""
+    folder, prefix = os.path.split(f"{stem}.")
+    return [os.path.join(folder, name) for name in os.listdir(folder) if name.startswith(prefix)]
 
 
-def _compile(language: str, target: str) -> None:
+def _cached(stem: str) -> str | None:
+    for path in _copies(stem):
+        try:
+            if path not in _rejected and path == _name_for(stem, path):
+                return path
+        except FileNotFoundError:
+            pass  # Another process is replacing it.
+    return None
+
+
+def _compile(language: str, stem: str) -> str:
     import fcntl
+
+    try:
+        with open(f"{stem}-lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if path := _cached(stem):
+                return path  # Another process compiled it while we waited.
+            for damaged in _copies(stem):
+                os.unlink(damaged)
+            _run_compiler(language, fresh := f"{stem}.new")
+            os.rename(fresh, path := _name_for(stem, fresh))
+    except OSError as error:
+        raise SandboxError(
+            f"cannot write to the cache {os.path.dirname(stem)}: {error.strerror}. "
+            "Set FUMEHOOD_CACHE to a writable folder."
+        ) from None
+    return path
+
+
+def _run_compiler(language: str, target: str) -> None:
     import subprocess
 
-    from fumehood._base.files import write_atomic
     from fumehood.sandbox.process.launcher import fresh_interpreter
 
     path, version = library.installed()
-    try:
-        with open(f"{target}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if target not in _rejected and _intact(target):
-                return  # Another process compiled it while we waited.
-            print(
-                f"fumehood: compiling the {language} guest for wasmtime {version}, once...",
-                file=sys.stderr,
-                flush=True,
-            )
-            argv, environment = fresh_interpreter("fumehood.sandbox.wasm.compiler")
-            source = built.path(f"{language}.wasm")
-            done = subprocess.run(
-                [*argv, path, source, target], env=environment, capture_output=True, text=True
-            )
-            if done.returncode:
-                cause = done.stderr.strip() or f"exit status {done.returncode}"
-                raise SandboxError(f"cannot compile the {language} guest: {cause}")
-            write_atomic(f"{target}.stamp", _stamp(target), mode=0o600)
-    except OSError as error:
-        raise SandboxError(
-            f"cannot write to the cache {os.path.dirname(target)}: {error.strerror}. "
-            "Set FUMEHOOD_CACHE to a writable folder."
-        ) from None
-    _rejected.discard(target)
-    print("fumehood: compiled.", file=sys.stderr, flush=True)
+    _say(f"compiling the {language} guest for wasmtime {version}, once...")
+    argv, environment = fresh_interpreter("fumehood.sandbox.wasm.compiler")
+    argv += [path, built.path(f"{language}.wasm"), target, str(os.getpid())]
+    done = subprocess.run(
+        argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
+    if done.returncode:
+        cause = done.stderr.strip() or f"exit status {done.returncode}"
+        raise SandboxError(f"cannot compile the {language} guest: {cause}")
+    _say("compiled.")
+
+
+def _say(progress: str) -> None:
+    if sys.stderr:  # With none, `print` would write to standard output.
+        print(f"fumehood: {progress}", file=sys.stderr, flush=True)

@@ -1,0 +1,60 @@
+"""What the host trusts, and so what no writable mount may hold."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from fumehood._base.cache import cache_path
+from fumehood.sandbox import built
+from fumehood.sandbox.policy.mounts import Mount, guard, within
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fumehood.sandbox.policy.model import Policy
+    from fumehood.sandbox.policy.reading import Place
+
+# Found on `sys.path` as late as a guest's first request, so perhaps not imported yet.
+_LOADED_LATE = ("wasmtime", "re2")
+
+
+def check_mounts(policy: Policy, place: Place) -> None:
+    for path, what in _trusted(policy):
+        guard(policy.mounts, path, what, place)
+    for index, mount in enumerate(policy.mounts):
+        if mount.writable and (folder := _imports_from(mount)):
+            raise (place / index).error(
+                f"a guest that can write to {mount.host} could plant a module that this program "
+                f"imports, since {folder} is on its sys.path. Mount a subfolder, such as ./out."
+            )
+
+
+def _trusted(policy: Policy) -> list[tuple[str, str]]:
+    package = os.path.join(built.IMPORT_ROOT, "fumehood")
+    libraries = [path for path in _import_path() if path.endswith("-packages")]
+    installation = (package, sys.executable, os.path.dirname(os.__file__), *libraries)
+    files = (rule.function.rpartition(":")[0] for rule in policy.tools or () if rule.function)
+    found = [
+        (cache_path(), "the compile cache"),
+        *((path, "fumehood's installation") for path in installation),
+        *((path, "a tool's code") for path in files if path.endswith(".py")),
+        (policy._file, "the policy file"),
+        (policy.event_log, "the event log"),
+        (policy.venv, "the virtual environment"),
+    ]
+    return [(path, what) for path, what in found if path]
+
+
+def _imports_from(mount: Mount) -> str | None:
+    """An entry of `sys.path` through which a file in the mount would run on the host."""
+    parent, name = os.path.split(mount.host)
+    # With an `__init__.py`, a folder named `json` takes the place of that module.
+    is_module = name in sys.stdlib_module_names or name in sys.modules or name in _LOADED_LATE
+    for folder in map(os.path.realpath, _import_path()):
+        if within(folder, mount.host) or (is_module and folder == parent):
+            return folder
+    return None
+
+
+def _import_path() -> list[str]:
+    return [path for path in sys.path if isinstance(path, str)]
