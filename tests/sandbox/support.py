@@ -1,0 +1,100 @@
+"""What the sandbox's tests share."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+import pytest
+
+from fumehood import Policy, Sandbox
+from fumehood.sandbox.process.worker import Worker
+from fumehood.sandbox.wasm import tier
+
+# How long a test waits for what should come at once, on the busiest machine.
+PATIENCE = 120
+COMMAND = [sys.executable, "-P", "-c", "import sys, fumehood.cli as c; sys.exit(c.main())"]
+SPIN = "print('started')\nwhile True: pass"
+FROZEN = Path(__file__).with_name("frozen")
+
+needs_namespaces = pytest.mark.usefixtures("namespaces")
+
+
+def fumehood(*arguments, input=b"", **options):
+    return subprocess.run(
+        [*COMMAND, *arguments], input=input, capture_output=True, timeout=PATIENCE, **options
+    )
+
+
+def drill(policy=None, *, without=(), modules=(), **options):
+    """A sandbox that runs native Python behind the second wall, as if wasmtime had been broken."""
+    policy = policy or Policy()
+    spec = tier.drill_spec(policy, ("ctypes", "errno", "mmap", "socket", "threading", *modules))
+    return Sandbox(policy, _start=lambda _: Worker(spec | {"without": without}), **options)
+
+
+def workers_descriptor(box, folder=None):
+    """The number by which a worker knows a mounted host folder, or else its own /tmp."""
+    wanted = os.stat(folder or box._worker.folder)
+    paths = Path(f"/proc/{box._worker.pid}/fd").iterdir()
+    return next(int(path.name) for path in paths if os.path.samestat(path.stat(), wanted))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return outcome
+
+
+def in_background(work):
+    future = Future()
+
+    def do():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=do, daemon=True).start()
+    return future
+
+
+def running(box, code=SPIN):
+    """The future result of a program, once it has printed something."""
+    printed = threading.Event()
+    future = in_background(lambda: box.run(code, on_output=lambda *_: printed.set()))
+    assert printed.wait(PATIENCE)
+    return future
+
+
+def status_of(pid, thread=None):
+    path = f"/proc/{pid}/task/{thread}/status" if thread else f"/proc/{pid}/status"
+    lines = Path(path).read_text().splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def gone(pid):
+    try:
+        return status_of(pid)["State"][0] in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def descendants(pid):
+    """Parents before their children."""
+    children = []
+    try:
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            children += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
+    except (FileNotFoundError, ProcessLookupError):
+        pass
+    return [each for child in children for each in (child, *descendants(child))]
+
+
+def of_kind(events, kind):
+    return [event for event in events if event["event"] == kind]

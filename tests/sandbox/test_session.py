@@ -1,0 +1,185 @@
+import asyncio
+import io
+import json
+import os
+import threading
+
+import pytest
+
+from fumehood import AsyncSandbox, Policy, Pool, Result, Sandbox, SandboxError, run
+from tests.sandbox.support import FROZEN, PATIENCE, SPIN, gone, in_background, running, wait_until
+
+
+def test_state_lasts_within_a_session_and_never_across():
+    with Sandbox() as box:
+        box.run("x = 1; open('file', 'w').close()")
+        failed = box.run("x += 1; 1 / 0")
+        assert (failed.status, failed.exit_code, failed.session_alive) == ("error", 1, True)
+        assert box.run("x").value == 2
+        assert run("import os; ['x' in globals(), os.listdir()]").value == [False, []]
+
+
+def test_a_result_says_whether_its_session_survived():
+    with Sandbox() as box:
+        assert box.run("raise SystemExit(3)").session_alive
+        assert box.alive
+        assert not box.run(SPIN, timeout=0.05).session_alive
+        assert not box.alive
+        with pytest.raises(SandboxError, match=r"session is over: .*timeout"):
+            box.run("1")
+
+
+def test_the_value_is_data_and_never_an_object(tmp_path):
+    code = f"""
+import os
+class Pickled:
+    def __reduce__(self): return os.mkdir, ('{tmp_path}/unpickled',)
+    def __repr__(self): return "text"
+[Pickled(), (1, b"\\xff"), {{"a": None}}]
+"""
+    assert run(code).value == ["text", [1, b"\xff"], {"a": None}]
+    assert os.listdir(tmp_path) == []
+
+
+def test_inputs_become_variables():
+    assert run("[a, b]", inputs={"a": b"\0", "b": {"c": [1.5]}}).value == [b"\0", {"c": [1.5]}]
+    with Sandbox() as box:
+        for inputs in ({"not a name": 1}, {"a": object()}):
+            with pytest.raises(SandboxError, match="input"):
+                box.run("1", inputs=inputs)
+        assert box.run("1").ok
+
+
+def test_stdin_is_given_or_ends_at_once():
+    assert "EOFError" in run("input()").stderr
+    for stdin in ("é\n", "é\n".encode(), io.StringIO("é\n")):
+        assert run("input()", stdin=stdin).value == "é"
+    assert run("import sys; len(sys.stdin.read())", stdin="x" * 300_000).value == 300_000
+
+
+def test_the_first_line_streams_before_exit_and_cancel_stops_a_hog():
+    with Sandbox() as box:
+        future = running(box, f"hoard = bytearray(150 << 20)\n{SPIN}")
+        assert box.alive
+        with pytest.raises(SandboxError, match="running already"):
+            box.run("1")
+        box.cancel()
+        result = future.result(PATIENCE)
+        assert (result.stopped_by, result.exit_code, result.session_alive) == ("cancel", 130, False)
+        assert result.stdout.startswith("started")
+        assert gone(box._worker.pid)
+
+
+def test_an_error_in_a_callback_reaches_the_caller_and_ends_the_worker():
+    box = Sandbox()
+    with pytest.raises(ZeroDivisionError):
+        box.run(SPIN, on_output=lambda *_: 1 / 0)
+    assert gone(box._worker.pid)
+
+
+def test_a_forgotten_sandbox_ends_its_worker():
+    pid = Sandbox()._worker.pid
+    wait_until(lambda: gone(pid))
+
+
+def test_the_frozen_result_reads_back_and_matches_a_new_one():
+    frozen = json.loads((FROZEN / "result-1.json").read_text())
+    old = Result._from_dict(frozen)
+    assert (old.stdout_bytes, old.value) == (b"\xff\n", {"data": b"\0", "ratio": "inf"})
+    code = r"import os; os.write(1, b'\xff\n'); {'data': b'\0', 'ratio': 1e999}"
+    new = json.loads(json.dumps(run(code).to_dict(), allow_nan=False))
+    for key, value in frozen.items():
+        varies = key in ("duration", "walls", "approximate")
+        assert type(new[key]) is type(value) if varies else new[key] == value
+
+
+def test_a_pools_workers_are_warm_and_used_once():
+    with Pool(size=1) as pool:
+        warm = pool._warm[0]
+        with pool.sandbox() as box:
+            assert box._worker is warm
+        for _ in range(3):
+            code = "import os; seen = ['x' in globals(), os.listdir()]; x = open('f', 'w'); seen"
+            assert pool.run(code).value == [False, []]
+        assert len({pool.run("import random; random.random()").value for _ in range(3)}) == 3
+    with pytest.raises(SandboxError, match="closed"):
+        pool.run("1")
+
+
+def test_more_endless_loops_than_workers_do_not_wedge_a_pool():
+    with Pool(size=1) as pool:
+        boxes = [pool.sandbox() for _ in range(3)]
+        futures = [running(box, "print(1); import time; time.sleep(600)") for box in boxes]
+        assert pool.run("1 + 1").value == 2
+        for box, future in zip(boxes, futures, strict=True):
+            box.close()
+            assert future.result(PATIENCE).stopped_by == "cancel"
+
+
+def test_concurrent_runs_with_callbacks_never_cross():
+    everyone = threading.Barrier(8, timeout=PATIENCE)
+
+    def one(number):
+        output = []
+        result = pool.run(
+            "print(n); [call_tool('echo', n=n) for _ in range(5)]",
+            inputs={"n": number},
+            on_output=lambda _, data: output.append(data),
+        )
+        return result.value, b"".join(output)
+
+    def echo(n):
+        everyone.wait()
+        return n
+
+    with Pool(size=2, tools={"echo": echo}) as pool:
+        futures = [in_background(lambda number=number: one(number)) for number in range(8)]
+        for number, future in enumerate(futures):
+            assert future.result(PATIENCE) == ([number] * 5, b"%d\n" % number)
+
+
+def test_a_forked_caller_gets_workers_of_its_own(ordinary_user):
+    script = """
+        box, pool = Sandbox(), Pool(size=1)
+        box.run("x = 1")
+        if os.fork() == 0:
+            try: pool.run("1")
+            except SandboxError: raise SystemExit(run("7").value)
+        report([os.waitstatus_to_exitcode(os.wait()[1]), box.run("x").value, pool.run("2").value])
+    """
+    assert ordinary_user.python(script) == [7, 1, 2]
+
+
+def test_async_tools_and_output_run_on_the_callers_loop():
+    loops, output = [], []
+
+    async def tool():
+        loops.append(asyncio.get_running_loop())
+        return 2
+
+    async def main():
+        async with AsyncSandbox(tools={"t": tool}) as box:
+            await box.put_file("a", "3")
+            code = "print('hi'); call_tool('t') * int(open('a').read())"
+            result = await box.run(code, on_output=lambda _, data: output.append(data))
+            assert (await box.list_files(), await box.get_file("a")) == (["/tmp/a"], b"3")
+        assert loops == [asyncio.get_running_loop()]
+        return result.value
+
+    assert asyncio.run(main()) == 6
+    assert b"".join(output) == b"hi\n"
+
+
+def test_cancelling_a_task_stops_its_guest():
+    async def main():
+        started = asyncio.Event()
+        box = AsyncSandbox(Policy(timeout=600))
+        task = asyncio.create_task(box.run(SPIN, on_output=lambda *_: started.set()))
+        await started.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        await asyncio.to_thread(wait_until, lambda: gone(box._box._worker.pid))
+        assert not box.alive
+
+    asyncio.run(main())
