@@ -4,6 +4,7 @@ import base64
 import os
 import sys
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from fumehood.backends import qemu_serial
 from fumehood.backends.docker import Docker
-from fumehood.backends.interface import BackendError, Limits, Program, Spec
+from fumehood.backends.interface import BackendError, Limits, Mount, Program, Spec
 from fumehood.backends.qemu import Qemu
 from tests.backends.conformance import STAY
 from tests.backends.engines import engine_state, installed, running
@@ -64,6 +65,20 @@ def test_a_container_that_cannot_start_is_an_error_and_leaves_nothing(live):
     assert engine_state("docker") == before
 
 
+def test_a_gvisor_that_cannot_start_leaves_nothing(tmp_path):
+    program = Program("python", "print('ran')")
+    with installed("gvisor") as backend:
+        before = engine_state()
+        with backend.create(Spec(limits=Limits(memory=1 << 20))) as starved, suppress(BackendError):
+            assert starved.run(program).stdout == b""
+        with (
+            backend.create(Spec(mounts=(Mount(f"{tmp_path}/absent"),))) as sandbox,
+            pytest.raises(BackendError, match="runsc could not run"),
+        ):
+            sandbox.run(program)
+    assert engine_state() == before
+
+
 def test_a_daemon_elsewhere_or_nowhere_is_not_measured(tmp_path, monkeypatch):
     backend = installed("docker")
     monkeypatch.setenv("DOCKER_HOST", "tcp://127.0.0.1:9")
@@ -82,6 +97,16 @@ def test_a_kernel_that_cannot_boot_is_an_error(tmp_path, monkeypatch):
         pytest.raises(BackendError, match="did not boot: qemu"),
     ):
         sandbox.run(Program("python", "pass"))
+
+
+def test_a_microvm_holds_its_memory_limit_behind_its_filter():
+    hold = "held = b'x' * (int(ARGUMENT) << 20); print('held')"
+    spec = Spec("hardened", Limits(memory=128 << 20), live=True)
+    with installed("qemu") as backend, backend.create(spec) as machine:
+        assert machine.run(Program("python", hold, "32")).stdout == b"held\n"
+        assert machine.run(Program("python", hold, "384")).stdout == b""
+        (pid,) = machine.processes()
+        assert "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text()
 
 
 def test_a_boot_that_hangs_is_ended():

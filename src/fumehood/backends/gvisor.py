@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +124,10 @@ class _Sandbox(ProcessSandbox):
         if os.geteuid() != 0:
             self._runsc += ["--rootless", "--ignore-cgroups"]
 
+    def environment(self) -> Mapping[str, str]:
+        # The sentry, as nobody, mounts its empty root over this folder. It writes nothing there.
+        return {"TMPDIR": "/tmp"}
+
     def command_line(self, program: Program) -> list[str]:
         with self._teardown:
             if self._killed:
@@ -140,8 +146,7 @@ class _Sandbox(ProcessSandbox):
         self.command = self.command.replace("<guest program>", "NAME", 1)
         self.command += f"  # config.json is `runsc spec` with {json.dumps(self._changes)}"
         if outcome.exit_code == _RUNSC_FAILED and not outcome.stdout and not self._killed:
-            reason = last_words(outcome.stderr.decode(errors="replace"))
-            raise BackendError(f"runsc could not run the sandbox: {reason}")
+            raise _failure(outcome.stderr.decode(errors="replace"))
         return outcome
 
     def close(self) -> None:
@@ -152,6 +157,7 @@ class _Sandbox(ProcessSandbox):
                 # A sandbox that is still starting takes no signal, and `delete` misses its cgroups.
                 wait_until(self._signal_to_end)
                 attempt(*self._runsc, "delete", "--force", self._name)
+                _remove_cgroups(self._name)
             shutil.rmtree(self._bundle, ignore_errors=True)
 
     def kill(self) -> None:
@@ -171,13 +177,35 @@ class _Sandbox(ProcessSandbox):
         argv = self._run_command(program, list(KEEPER), "--detach")
         # The sandbox inherits these descriptors, so a pipe would never reach its end.
         with tempfile.TemporaryFile("w+", errors="replace") as log:
-            null = subprocess.DEVNULL
-            if subprocess.call(argv, stdin=null, stdout=null, stderr=log, start_new_session=True):
+            status = subprocess.call(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                env={**os.environ, **self.environment()},
+                start_new_session=True,
+            )
+            if status:
                 log.seek(0)
-                raise BackendError(f"runsc could not start the sandbox: {last_words(log.read())}")
+                raise _failure(log.read())
 
     def _signal_to_end(self) -> bool:
         if not proctable.marked(str(self._bundle)):
             return True
         attempt(*self._runsc, "kill", self._name, "KILL")
         return False
+
+
+def _failure(said: str) -> BackendError:
+    return BackendError(f"runsc could not run the sandbox: {last_words(said)}")
+
+
+def _remove_cgroups(name: str) -> None:
+    """runsc forgets the cgroups of a sandbox that never started."""
+    own = {line.split(":", 2)[2] for line in Path("/proc/self/cgroup").read_text().splitlines()}
+    top = Path("/sys/fs/cgroup")
+    for tree in (top, *top.glob("*/")):
+        # They are below our own under version 1, and beside it under version 2.
+        for parent in (*own, *map(os.path.dirname, own)):
+            with suppress(OSError):
+                os.rmdir(f"{tree}{parent}/{name}")

@@ -14,7 +14,8 @@ from fumehood.backends.process import ProcessSandbox, host_python, version_of
 from fumehood.backends.tools import address
 
 _NEEDED = {"bwrap": "bubblewrap", "socat": "socat", "rg": "ripgrep"}
-_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
+_LONGEST_SOCKET_PARENT = 40  # The whole path of a Unix socket must fit in 107 bytes.
+_SYSTEM_PATHS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/hosts")
 
 
 class Srt(Backend):
@@ -40,7 +41,8 @@ class _Sandbox(ProcessSandbox):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         # srt leaves a socket in its temporary folder at each run, so it gets one that we remove.
-        self._scratch = Path(tempfile.mkdtemp(prefix="fumehood-srt-"))
+        parent = None if len(tempfile.gettempdir()) <= _LONGEST_SOCKET_PARENT else "/tmp"
+        self._scratch = Path(tempfile.mkdtemp(prefix="fumehood-srt-", dir=parent))
 
     def environment(self) -> Mapping[str, str]:
         return {"TMPDIR": str(self._scratch)}
@@ -75,7 +77,9 @@ class _Sandbox(ProcessSandbox):
         network: dict[str, object] = {"allowedDomains": hosts, "deniedDomains": []}
         if self.spec.profile == "hardened":
             files["denyRead"] = ["/"]
-            files["allowRead"] = [*_needed_to_start(), *(mount.host for mount in mounts)]
+            # Its proxy's socket is in its temporary folder.
+            shown = [*_needed_to_start(), str(self._scratch)]
+            files["allowRead"] = [*shown, *(mount.host for mount in mounts)]
             network["strictAllowlist"] = True
         return {"filesystem": files, "network": network}
 
@@ -90,5 +94,5 @@ class _Sandbox(ProcessSandbox):
 def _needed_to_start() -> list[str]:
     """The system's programs, our Python, and srt's own package, which holds its filter."""
     package = Path(shutil.which("srt") or "srt").resolve().parents[1]
-    folders = [*_SYSTEM_FOLDERS, os.path.realpath(sys.base_prefix), str(package)]
+    folders = [*_SYSTEM_PATHS, os.path.realpath(sys.base_prefix), str(package)]
     return [folder for folder in dict.fromkeys(folders) if os.path.exists(folder)]
