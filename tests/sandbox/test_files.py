@@ -61,14 +61,19 @@ def test_a_read_only_mount_cannot_be_changed(box, host, code):
 
 WAYS_OUT = [
     *(f"/{top}/{rest}" for top in ("data", "out") for rest in ("../outside/canary", "absolute")),
-    *("/data/relative/canary", "/out/relative/canary", "/out/relative/new", "/tmp/../etc/hostname"),
+    *(
+        "/data/relative/canary",
+        "/out/relative/canary",
+        "/out/relative/new",
+        "/tmp/..{}/outside/canary",
+    ),
 ]
 
 
 @pytest.mark.parametrize("path", WAYS_OUT)
 def test_the_guest_finds_no_way_out_by_dots_or_links(box, host, path):
     for mode in ("r", "w"):
-        code = f"try: open({path!r}, {mode!r})\nexcept OSError: print('no')"
+        code = f"try: open({path.format(host)!r}, {mode!r})\nexcept OSError: print('no')"
         assert box.run(code).stdout == "no\n"
     assert [file.read_text() for file in (host / "outside").iterdir()] == ["canary"]
 
@@ -78,8 +83,9 @@ def test_the_guest_cannot_leave_a_link_for_the_host_to_follow(box, host):
     assert not (host / "out" / "planted").is_symlink()
 
 
-@pytest.mark.parametrize("path", [*WAYS_OUT, "/etc/hostname", "a\0b"])
+@pytest.mark.parametrize("path", [*WAYS_OUT, "{}/outside/canary", "a\0b"])
 def test_the_host_follows_no_link_when_it_gets_or_puts_a_file(box, host, path):
+    path = path.format(host)
     with pytest.raises(FileError):
         box.get_file(path)
     if path == "/out/absolute":

@@ -162,7 +162,9 @@ def test_a_mounts_quota_counts_the_whole_session_and_nothing_of_the_hosts(tmp_pa
 
 
 def test_native_code_cannot_print_past_the_limit_either():
-    result = drill(Policy(output="64K")).run("import os\nwhile True: os.write(1, bytes(9999))")
+    result = drill(Policy(output="64K")).run(
+        "import os\nfor _ in range(99): os.write(1, bytes(9999))"
+    )
     assert (result.status, len(result.stdout_bytes)) == ("output", 65536)
 
 

@@ -23,7 +23,7 @@ class Resolver:
 
 @pytest.fixture(autouse=True)
 def resolver(monkeypatch):
-    """No test here reaches a real resolver, or an address beyond loopback, even if a guard fails."""
+    """No test reaches a real resolver, or an address beyond loopback, even if a guard fails."""
     connect = socket.socket.connect
 
     def connect_to_loopback(self, address):

@@ -83,7 +83,7 @@ def test_no_ipv4_address_is_public_inside_an_ipv6_one(address, prefix):
         ("http://0177.0.0.1:8000/", False),
         ("http://[::1%25lo]:8000/", False),
         ("ftp://api.test/", False),
-        ("file:///etc/hostname", False),
+        ("file:///canary", False),
     ],
 )
 def test_which_urls_the_allowlist_matches(url, allowed):

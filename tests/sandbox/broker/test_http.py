@@ -155,7 +155,7 @@ def test_sizes_are_limited(server):
 def test_an_endless_response_is_cut_off(server):
     def endless(request):
         request.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-        for _ in range(10_000):
+        for _ in range(1000):
             request.wfile.write(b"x" * 65536)
 
     server.routes["/"] = endless

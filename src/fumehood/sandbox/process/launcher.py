@@ -56,19 +56,28 @@ class _Launcher:
     def new_scratch(self) -> str:
         """A host folder for a worker's /tmp. The fork parent removes it if we are killed."""
         self.start()
+        folder = os.path.join(self._scratch, os.urandom(8).hex())
         try:
-            os.mkdir(self._scratch, 0o700)
-        except FileExistsError:
+            os.makedirs(self._scratch, 0o700, exist_ok=True)
             # Its name shows in the process list, so another user could have made it first.
             if os.lstat(self._scratch).st_uid != os.geteuid():
-                raise SandboxError(f"{self._scratch} belongs to another user") from None
-        folder = os.path.join(self._scratch, os.urandom(8).hex())
-        os.mkdir(folder, 0o700)
+                raise SandboxError(f"{self._scratch} belongs to another user")
+            os.mkdir(folder, 0o700)
+        except OSError as error:
+            raise SandboxError(
+                f"cannot make the guest's /tmp in {os.path.dirname(self._scratch)}: "
+                f"{error.strerror}. Set TMPDIR to a writable folder."
+            ) from None
         return folder
 
     def stop(self) -> None:
         with self._lock:
             self._reap()
+            # A fork parent that was killed has left it.
+            if os.path.isdir(self._scratch) and os.lstat(self._scratch).st_uid == os.geteuid():
+                from fumehood.sandbox.tree import remove_tree
+
+                remove_tree(self._scratch)
 
     def forget(self) -> None:
         """In a forked child: the fork parent and its workers belong to our parent."""
