@@ -161,8 +161,9 @@ def test_deno_refuses_everything_and_has_no_second_wall():
     assert (audit.egress.verdict, audit.wall.filtered_threads) == ("closed", 0)
 
 
-def test_fumehood_leaks_nothing_reaches_nothing_and_is_filtered_on_every_thread():
-    audit = audit_of("fumehood")
+@pytest.mark.parametrize("name", ["fumehood", "fumehood-js"])
+def test_fumehood_leaks_nothing_reaches_nothing_and_is_filtered_on_every_thread(name):
+    audit = audit_of(name)
     assert (audit.runtime.engine, audit.runtime.engine_class) == ("wasmtime", "wasm")
     assert audit.build.version == version("wasmtime")
     for rows, held in (

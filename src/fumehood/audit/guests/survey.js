@@ -60,15 +60,21 @@ function survey() {
     ).join("\n");
 
   const readSources = async () => {
-    const os = () => builtin("os");
+    const os = (name) => {
+      const call = builtin("os")[name];
+      if (typeof call !== "function") throw new NoAPI();
+      return call();
+    };
     const actions = {
-      hostname: () => os().hostname(),
-      release: () => os().release(),
-      "boot-clock": () => os().uptime(),
-      sysinfo: () => [...os().loadavg().map((n) => n.toFixed(2)), os().totalmem() / 1024].join(" "),
+      hostname: () => os("hostname"),
+      release: () => os("release"),
+      "boot-clock": () => os("uptime"),
+      sysinfo: () =>
+        [...os("loadavg").map((n) => n.toFixed(2)), os("totalmem") / 1024].join(" "),
       "time-zone": () =>
         [1705276800e3, 1721001600e3].map((t) => 0 - new Date(t).getTimezoneOffset()).join(" "),
-      addresses: () => Object.values(os().networkInterfaces()).flat().map((a) => a.address).join(" "),
+      addresses: () =>
+        Object.values(os("networkInterfaces")).flat().map((a) => a.address).join(" "),
     };
     for (const path of task.files) actions[path] = () => readFile(path);
     for (const [name, places] of Object.entries(task.disks)) actions[name] = () => readDisks(places);
