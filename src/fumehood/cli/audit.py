@@ -134,4 +134,4 @@ def _show(audits: "list[AuditDocument]", *, as_json: bool, several: bool) -> Non
 
 
 def _tell(text: str) -> None:
-    print(neutralise(text, one_line=True), file=sys.stderr, flush=True)
+    print(neutralise(text), file=sys.stderr, flush=True)
