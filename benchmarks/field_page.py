@@ -164,10 +164,10 @@ def _claims(run: BenchDocument) -> str:
                 probes = ", ".join(f"`{probe}`" for probe in claim.contradicted_by)
                 flagged.append(f"- {label}, {claim.layer}, by {probes}. {claim.claim}")
     heads = [f"{layer.id} {layer.name}" for layer in run.scorecard.layers]
-    table = table(["backend", *heads], ([label, *scores] for label, scores in rows.items()))
+    scores = table(["backend", *heads], ([label, *cells] for label, cells in rows.items()))
     if not flagged:
-        return f"{table}\n\nNo probe contradicted a score."
-    return f"{table}\n\n`!` marks a score that a probe contradicted:\n\n" + "\n".join(flagged)
+        return f"{scores}\n\nNo probe contradicted a score."
+    return f"{scores}\n\n`!` marks a score that a probe contradicted:\n\n" + "\n".join(flagged)
 
 
 def _how(column: BackendInfo) -> list[str]:

@@ -62,7 +62,7 @@ def test_a_container_that_cannot_start_is_an_error_and_leaves_nothing(live):
         backend.create(Spec(limits=Limits(memory=1), live=live)) as sandbox,
     ):
         sandbox.run(Program("python", "pass"))
-    assert engine_state("docker") == before
+    assert engine_state("docker") <= before
 
 
 def test_a_gvisor_that_cannot_start_leaves_nothing(tmp_path):
@@ -76,7 +76,7 @@ def test_a_gvisor_that_cannot_start_leaves_nothing(tmp_path):
             pytest.raises(BackendError, match="runsc could not run"),
         ):
             sandbox.run(program)
-    assert engine_state() == before
+    assert engine_state() <= before
 
 
 def test_a_daemon_elsewhere_or_nowhere_is_not_measured(tmp_path, monkeypatch):

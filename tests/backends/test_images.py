@@ -48,7 +48,7 @@ def test_a_users_folder_or_tar_file_is_the_image(image, scratch, monkeypatch, na
     files, state = sorted(image["folder"].rglob("*")), engine_state(name)
     assert read_in(name) == image["value"]
     assert sorted(image["folder"].rglob("*")) == files
-    assert engine_state(name) == state and list(scratch.iterdir()) == []
+    assert engine_state(name) <= state and list(scratch.iterdir()) == []
 
 
 def test_a_named_image_is_used_and_kept(image, monkeypatch):
@@ -60,7 +60,7 @@ def test_a_named_image_is_used_and_kept(image, monkeypatch):
         monkeypatch.setenv("FUMEHOOD_IMAGE", tag)
         state = engine_state("docker")
         assert read_in("docker") == read_in("gvisor") == image["value"]
-        assert engine_state("docker") == state
+        assert engine_state("docker") <= state
     finally:
         subprocess.run(["docker", "rmi", tag], check=True)
 

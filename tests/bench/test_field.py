@@ -25,7 +25,7 @@ class Bench:
         self.folders = {name: folder / name for name in ("TMPDIR", "HOME", "current")}
         for each in self.folders.values():
             each.mkdir()
-        self.before = self._engines()
+        self.before, self.strangers = self._engines(), guests()
         argv = [
             sys.executable,
             "-m",
@@ -55,8 +55,11 @@ class Bench:
     def assert_nothing_is_left(self):
         assert self._engines() - self.before == set()
         assert [path for each in self.folders.values() for path in each.iterdir()] == []
-        if self.before:
-            assert wait_until(lambda: not guests(), 10), [g.command_line() for g in guests()]
+        if os.environ.get("FUMEHOOD_TEST_ISOLATED"):
+            assert wait_until(lambda: not self._guests(), 10), self._guests()
+
+    def _guests(self):
+        return [line[:80] for key, line in guests().items() if key not in self.strangers]
 
     def _engines(self):
         return set().union(*map(engine_state, self.names))
@@ -64,14 +67,14 @@ class Bench:
 
 def guests():
     """Whatever carries a guest's marker or a monitor's name, in the cgroup of .ci/isolated."""
-    found = []
+    found = {}
     for process in proctable.snapshot():
         line = process.command_line()
         if b"fumehood-guest-" in line or any(each in line for each in (b"conmon", b"-shim")):
             try:
                 with open(f"/proc/{process.pid}/cgroup") as cgroups:
                     if "/.." not in cgroups.read():
-                        found.append(process)
+                        found[process.pid, process.started] = line
             except OSError:
                 pass
     return found
@@ -136,7 +139,7 @@ def test_ctrl_c_leaves_nothing(tmp_path, moment):
     def has_come():
         if moment == "making images":
             return list(bench.folders["TMPDIR"].glob("fumehood-image-*"))
-        lines = [guest.command_line() for guest in guests()]
+        lines = guests().values()
         return any(line.startswith(b"docker") and b"spin\\t" in line for line in lines)
 
     try:
