@@ -23,7 +23,7 @@ _MEANINGS = {
 def show(document: BenchDocument, console: Console) -> None:
     matrix = Matrix(document, console.width)
     parts: list[RenderableType | None] = [_title(document), *matrix.tables()]
-    parts.append(_legend(document, short=matrix.short))
+    parts.append(_legend(document, short=matrix.layout.short))
     if not matrix.holds_reasons:
         parts += _reasons(document)
     parts += [_timings(document), _skipped(document), _not_run(document)]

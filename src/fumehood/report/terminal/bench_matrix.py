@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rich import box
 from rich.cells import cell_len
@@ -23,6 +24,22 @@ _NARROWEST_WITH_REASONS = 24
 _WIDEST_WITH_REASONS = 64
 # Counts of verdicts, never a score: one hole is enough, and no two probes weigh the same.
 _TOTALS = ("enforced", "no API")
+
+
+class Layout(NamedTuple):
+    split_names: bool
+    short: bool
+    gap: int
+
+
+_IN_BANDS = Layout(split_names=True, short=True, gap=2)
+# From the easiest to read to the narrowest.
+_LAYOUTS = (
+    Layout(split_names=False, short=False, gap=2),
+    Layout(split_names=True, short=False, gap=2),
+    _IN_BANDS,
+    Layout(split_names=True, short=True, gap=1),
+)
 
 
 def verdict_word(result: Result, *, control: bool = False, short: bool = False) -> Text:
@@ -47,60 +64,55 @@ class Matrix:
         self._first = max(map(cell_len, [*(probe.id for probe in self._probes), *_TOTALS]))
         self._room = width - self._first
         quiet = [c for c in self._columns if all(r.verdict == "pass" for r in self._results(c))]
-        spare = self._room - self._needs(quiet, False, 2)
-        self._share = spare // max(len(self._columns) - len(quiet), 1) - 2
+        spare = self._room - self._needs(quiet, _LAYOUTS[0])
+        self._share = spare // max(len(self._columns) - len(quiet), 1) - _LAYOUTS[0].gap
         self.holds_reasons = self._share >= _NARROWEST_WITH_REASONS
         """Each reason stands in its cell. Otherwise the caller lists them below."""
-        self.short = not self.holds_reasons and self._needs(self._columns, False, 2) > self._room
+        fitting = (each for each in _LAYOUTS if self._needs(self._columns, each) <= self._room)
+        self.layout = next(fitting, _IN_BANDS)
 
     def tables(self) -> Iterator[Table]:
         """One table, or where even short words do not fit, as few as will do."""
-        if not self._columns:
-            return
-        if not self.short or self._needs(self._columns, True, 2) <= self._room:
-            yield self._table(self._columns, gap=2)
-        elif self._needs(self._columns, True, 1) <= self._room:
-            yield self._table(self._columns, gap=1)
-        else:
-            band: list[BackendInfo] = []
-            for column in self._columns:
-                if band and self._needs([*band, column], True, 2) > self._room:
-                    yield self._table(band, gap=2)
-                    band = []
-                band.append(column)
-            yield self._table(band, gap=2)
+        band: list[BackendInfo] = []
+        for column in self._columns:
+            if band and self._needs([*band, column], self.layout) > self._room:
+                yield self._table(band)
+                band = []
+            band.append(column)
+        if band:
+            yield self._table(band)
 
-    def _needs(self, columns: Sequence[BackendInfo], short: bool, gap: int) -> int:
-        return sum(self._width(column, short) + gap for column in columns)
+    def _needs(self, columns: Sequence[BackendInfo], layout: Layout) -> int:
+        return sum(self._width(column, layout) + layout.gap for column in columns)
 
-    def _width(self, column: BackendInfo, short: bool) -> int:
-        words = [verdict_word(result, short=short).plain for result in self._results(column)]
-        words += [*self._heading(column, short), *self._totals(column)]
-        return max(map(cell_len, words))
+    def _width(self, column: BackendInfo, layout: Layout) -> int:
+        words = [verdict_word(each, short=layout.short).plain for each in self._results(column)]
+        return max(map(cell_len, [*words, *self._heading(column, layout), *self._totals(column)]))
 
     def _results(self, column: BackendInfo) -> list[Result]:
         keys = ((column.name, column.profile, probe.id) for probe in self._probes)
         return [self._cells[key] for key in keys if key in self._cells]
 
-    def _heading(self, column: BackendInfo, short: bool) -> list[str]:
+    def _heading(self, column: BackendInfo, layout: Layout) -> list[str]:
         name, *notes = (plain(word).plain for word in label(column))
         first, dash, rest = name.partition("-")
-        lines = [first, dash + rest] if short and rest else [name]
+        lines = [first, dash + rest] if layout.split_names and rest else [name]
         return [*lines, *notes, *["bare"] * column.control]
 
     def _totals(self, column: BackendInfo) -> list[str]:
         containment = {probe.id for probe in self._probes if probe.containment}
         ran = [each for each in self._results(column) if each.probe in containment]
         passes = Counter(result.no_api for result in ran if result.verdict == "pass")
-        return [str(passes[False]), str(passes[True] or "")]
+        return [str(passes[False]) if ran else "", str(passes[True] or "")]
 
-    def _table(self, columns: Sequence[BackendInfo], gap: int) -> Table:
+    def _table(self, columns: Sequence[BackendInfo]) -> Table:
+        gap = self.layout.gap
         table = Table(
             box=box.HORIZONTALS, show_edge=False, padding=(0, 0, 0, gap - 1), pad_edge=False
         )
         table.add_column("probe", no_wrap=True, vertical="top")
         for column in columns:
-            name, *rest = self._heading(column, self.short)
+            name, *rest = self._heading(column, self.layout)
             heading = Text("\n").join([Text(name), *(Text(line, "not bold") for line in rest)])
             widest = min(self._share, _WIDEST_WITH_REASONS) if self.holds_reasons else None
             table.add_column(heading, max_width=widest, overflow="fold")
@@ -129,7 +141,7 @@ class Matrix:
         result = self._cells.get((column.name, column.profile, probe))
         if result is None:
             return Text()
-        word = verdict_word(result, control=column.control, short=self.short)
+        word = verdict_word(result, control=column.control, short=self.layout.short)
         if self.holds_reasons and result.verdict != "pass":
             return Text.assemble(word, "\n", plain(result.reason, "dim"))
         return word
