@@ -83,7 +83,7 @@ def test_the_guest_cannot_leave_a_link_for_the_host_to_follow(box, host):
     assert not (host / "out" / "planted").is_symlink()
 
 
-@pytest.mark.parametrize("path", [*WAYS_OUT, "{}/outside/canary", "a\0b"])
+@pytest.mark.parametrize("path", [*WAYS_OUT, "/unmounted/canary", "a\0b"])
 def test_the_host_follows_no_link_when_it_gets_or_puts_a_file(box, host, path):
     path = path.format(host)
     with pytest.raises(FileError):
