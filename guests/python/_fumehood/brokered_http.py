@@ -3,8 +3,15 @@
 import errno
 import http.client
 import io
+import urllib.error
 
 from _fumehood import wire
+
+
+class RequestDenied(urllib.error.URLError, PermissionError):
+    """The policy refused a request of `urllib`. `reason` names the rule."""
+
+    __module__ = "fumehood"
 
 
 class _BrokeredSocket:
@@ -56,7 +63,7 @@ def _unchunk(stream: io.BytesIO) -> bytes:
     return b"".join(chunks)
 
 
-def _connect(connection: http.client.HTTPConnection) -> None:
+def connect(connection: http.client.HTTPConnection) -> None:
     connection.sock = _BrokeredSocket(connection)
 
 
@@ -75,7 +82,23 @@ class _Context:
 
 
 def install() -> None:
-    """Must run before `urllib.request` is imported, which looks for HTTPS only once."""
-    http.client.HTTPConnection.connect = _connect
+    http.client.HTTPConnection.connect = connect
     http.client.HTTPSConnection = HTTPSConnection
     http.client._create_https_context = lambda version: _Context()
+    # It looks for HTTPS only once, as it is imported.
+    from urllib.request import AbstractHTTPHandler
+
+    plain_open = AbstractHTTPHandler.do_open
+
+    def do_open(*arguments: object, **options: object) -> http.client.HTTPResponse:
+        # Natively these arise while the request is sent, where urllib wraps them.
+        try:
+            return plain_open(*arguments, **options)
+        except PermissionError as refusal:
+            denied = RequestDenied(refusal)
+            denied.errno, denied.strerror = refusal.errno, refusal.strerror
+            raise denied from refusal
+        except ConnectionError as failure:
+            raise urllib.error.URLError(failure) from failure
+
+    AbstractHTTPHandler.do_open = do_open

@@ -1,129 +1,175 @@
 """Runs one program as `__main__`, and reports how it ended."""
 
 import ast
-import atexit
+import builtins
 import linecache
 import os
-import random
 import sys
 import traceback
-from types import ModuleType, TracebackType
+from importlib.machinery import BuiltinImporter, SourceFileLoader
+from types import CodeType, ModuleType
 from typing import Any
 
-from _fumehood import streams, wire
+from _fumehood import shutdown, stack, stdlib, streams, system, values, wire
 
-_DEEPEST_VALUE = 100
-_OUR_FOLDER = os.path.dirname(__file__)
+# No program can spell this name, so none can clash with it.
+_VALUE = "<value>"
+_INTERRUPTED, _UNFLUSHED = 130, 120
 
-_main = ModuleType("__main__")
-_started = False
+_main: ModuleType | None = None
+_runs = 0
+_known_modules = 0
 
 
 def handle(message: str) -> str:
     request = wire.decode(message)
+    if _main is None:
+        _start()
     if request.get("warm_up"):
-        _evaluate("None", "<warm-up>", {})
-        sys.stdout.write("")
-        return wire.encode({})
-    if not _started:
-        _start(request)
-    wire.limits.update(request["limits"])
-    streams.reset_input()
-    sys.argv = request["argv"]
-    vars(_main).update(request["inputs"])
+        _warm_up()
+        return "{}"
+    _prepare(request)
     reply = _run(request)
     if request["last"]:
-        atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except Exception:
-            pass
+        _end(reply)
+    else:
+        streams.flush()
     return wire.encode(reply)
 
 
-def _start(request: dict[str, Any]) -> None:
-    global _started
-    _started = True
-    random.seed()
-    os.environ.clear()
-    os.environ.update(request["env"])
-    os.chdir("/tmp")
-    sys.path[:] = ["/tmp"]
-    sys.modules["__main__"] = _main
+def _start() -> None:
+    global _main, _known_modules
+    system.start()
+    _known_modules = len(sys.modules)
+    sys.modules["__main__"] = _main = ModuleType("__main__")
+    vars(_main).update(__loader__=BuiltinImporter, __builtins__=builtins)
+
+
+def _warm_up() -> None:
+    """Touch the pages that every run needs, while nobody is waiting."""
+    exec(_compile("print(end='')", "<warm-up>", want_value=True), {})
+    wire.encode(values.describe([0]))
+    streams.flush()
+
+
+def _prepare(request: dict[str, Any]) -> None:
+    global _runs
+    _runs += 1
+    if _runs == 1:
+        os.environ.update(request["env"])
+        sys.path[:] = ["", stdlib.ROOT, *request.get("packages", ())]
+    else:
+        streams.reset_input()
+        _notice_new_files()
+    wire.limits.update(request["limits"])
+    sys.argv = request["argv"]
+    vars(_main).update(request["inputs"])
+    name = request.get("script") or request["filename"]
+    if not name.startswith("<"):
+        request["filename"] = _become_script(name, request["code"])
+
+
+def _notice_new_files() -> None:
+    for folder, finder in list(sys.path_importer_cache.items()):
+        if finder is None:
+            del sys.path_importer_cache[folder]
+        elif hasattr(finder, "invalidate_caches"):
+            finder.invalidate_caches()
+
+
+def _become_script(name: str, source: str) -> str:
+    """`name` is a path in a mount, or else the bare name of a file that the guest lacks."""
+    path = os.path.join(system.HOME, name)
+    if path != name:
+        try:
+            with open(path, "xb") as file:
+                file.write(source.encode(errors="surrogatepass"))
+        except OSError:
+            pass  # The program can run without it.
+    lines = [f"{line}\n" for line in source.removesuffix("\n").split("\n")]
+    linecache.cache[path] = (len(source), None, lines, path)
+    sys.path[0] = os.path.dirname(path)
+    loader = SourceFileLoader("__main__", path)
+    vars(_main).update(__loader__=loader, __file__=path, __cached__=None)
+    return path
 
 
 def _run(request: dict[str, Any]) -> dict[str, Any]:
     try:
-        value = _evaluate(request["code"], request["filename"], vars(_main))
+        exec(_compile(request["code"], request["filename"], request["want_value"]), vars(_main))
     except SystemExit as end:
-        return {"exit_code": _exit_code(end.code)}
+        return {"exit_code": _exit_code(end)}
     except BaseException as error:
-        traceback.clear_frames(error.__traceback__)
-        error.__traceback__ = _without_our_frames(error.__traceback__)
-        try:
-            traceback.print_exception(error)
-        except MemoryError:
-            os.write(2, b"MemoryError\n")
-        return {"exit_code": 1, "out_of_memory": isinstance(error, MemoryError)}
-    if value is None or not request["want_value"]:
-        return {"exit_code": 0}
+        uncaught = error
+    else:
+        value = vars(_main).pop(_VALUE, None)
+        return {"exit_code": 0} | ({} if value is None else values.describe(value))
+    # Outside the handler, so that an error in the hook is not chained to this one.
     try:
-        value = _as_data(value, 0)
-        if len(wire.encode(value)) <= wire.limits["value_size"]:
-            return {"exit_code": 0, "value": value}
-    except (MemoryError, ValueError):
-        pass
-    return {"exit_code": 0, "value_too_large": True}
+        return {"exit_code": _report(uncaught), "out_of_memory": isinstance(uncaught, MemoryError)}
+    except MemoryError:
+        os.write(2, b"MemoryError\n")
+        return {"exit_code": 1, "out_of_memory": True}
+    finally:
+        del uncaught
 
 
-def _evaluate(source: str, filename: str, scope: dict[str, Any]) -> object:
-    """Execute `source`, and return the value of its last statement if that is an expression."""
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-    last = None
-    if tree.body and isinstance(tree.body[-1], ast.Expr):
-        last = compile(ast.Expression(tree.body.pop().value), filename, "eval", dont_inherit=True)
-    exec(compile(tree, filename, "exec", dont_inherit=True), scope)
-    return last and eval(last, scope)
+def _compile(source: str, filename: str, want_value: bool) -> CodeType:
+    """With `want_value`, a last statement that is an expression is stored as `_VALUE`."""
+    program: str | ast.Module = source
+    if want_value:
+        program = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        if program.body and isinstance(last := program.body[-1], ast.Expr):
+            target = ast.copy_location(ast.Name(_VALUE, ast.Store()), last)
+            program.body[-1] = ast.copy_location(ast.Assign([target], last.value), last)
+    try:
+        code = compile(program, filename, "exec", dont_inherit=True)
+    except RecursionError:  # A tree of objects cannot be as deep as the compiler's own.
+        code = compile(source, filename, "exec", dont_inherit=True)
+    if filename.startswith("<"):
+        # By code and not by name, as `python -c` does it: `exec` also names its code "<string>".
+        linecache._register_code(code, source, filename)
+    return code
 
 
-def _exit_code(code: object) -> int:
-    if code is None or isinstance(code, int):
-        return (code or 0) & 0xFF
-    print(code, file=sys.stderr)
+def _report(error: BaseException) -> int:
+    """Show an uncaught exception, and return the exit status."""
+    if isinstance(error, MemoryError):
+        traceback.clear_frames(error.__traceback__)
+    error.__traceback__ = stack.without_ours(error.__traceback__)
+    try:
+        sys.excepthook(type(error), error, error.__traceback__)
+    except SystemExit as end:
+        return _exit_code(end)
+    except BaseException as failure:
+        for title, each in (
+            ("Error in sys.excepthook:", failure),
+            ("\nOriginal exception was:", error),
+        ):
+            _complain(title)
+            sys.__excepthook__(type(each), each, each.__traceback__)
+    return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+
+
+def _exit_code(end: SystemExit) -> int:
+    if end.code is None or isinstance(end.code, int):
+        return (end.code or 0) & 0xFF
+    _complain(end.code)
     return 1
 
 
-def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:
-    kept = []
-    while entry:
-        if not entry.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
-            kept.append(entry)
-        entry = entry.tb_next
-    for earlier in reversed(kept):
-        earlier.tb_next, entry = entry, earlier
-    return entry
-
-
-def _as_data(value: object, depth: int) -> object:
-    """`value` as JSON data and bytes, with a `repr` for anything else."""
-    if depth > _DEEPEST_VALUE:
-        raise ValueError("nested too deeply")
-    if value is None or isinstance(value, bool | int | float | str | bytes | bytearray):
-        return value
-    if isinstance(value, dict):
-        return {
-            key if isinstance(key, str) else _repr(key): _as_data(each, depth + 1)
-            for key, each in value.items()
-        }
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_as_data(each, depth + 1) for each in value]
-    return _repr(value)
-
-
-def _repr(value: object) -> str:
+def _complain(message: object) -> None:
     try:
-        return repr(value)
+        print(message, file=sys.stderr or sys.__stderr__)
     except Exception:
-        return f"<{type(value).__name__}>"
+        pass
+
+
+def _end(reply: dict[str, Any]) -> None:
+    global _main
+    _main = None
+    try:
+        if not shutdown.finish(_known_modules):
+            reply["exit_code"] = _UNFLUSHED
+    except Exception:
+        pass  # The program left no memory, or broke the interpreter. Its result stands.

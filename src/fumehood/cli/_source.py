@@ -13,11 +13,11 @@ _DECLARATION = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ 
 
 
 def read_source(path: str) -> tuple[str, str]:
-    """The text, and the name that the guest knows it by, which shows no host folder."""
+    """The text, and the `filename` for a `Program`."""
     if path == "-":
         name, data = "<stdin>", sys.stdin.buffer.read(LARGEST + 1) if sys.stdin else b""
     else:
-        name, data = os.path.basename(path), read_bytes(path, limit=LARGEST)
+        name, data = os.path.abspath(path), read_bytes(path, limit=LARGEST)
     if declared := _DECLARATION.match(data):
         try:
             data = data.decode(declared[1].decode()).encode()

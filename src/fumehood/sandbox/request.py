@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+
 from fumehood._base.units import format_size
 from fumehood.sandbox import values
 from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.policy.mounts import within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +29,10 @@ class Program:
         want_value: bool = True,
         last: bool = False,
     ) -> None:
-        """`last` says that the sandbox ends with this program, as an interpreter would."""
+        """`last` says that the sandbox ends with this program, as an interpreter would.
+
+        `filename`, and the same in `argv[0]`, may be a host path. The guest never sees its folder.
+        """
         if not isinstance(code, str):
             raise SandboxError(f"code must be text, not {type(code).__name__}")
         if len(code) > LARGEST:
@@ -45,6 +51,12 @@ class Program:
             "env": policy.env | placeholders,
             "limits": {n: getattr(policy, n) for n in ("value_size", "tool_size", "request_size")},
         }
+        if self.filename and os.path.isabs(self.filename):
+            request |= self._as_the_guest_knows_it(self.filename, policy)
+        if policy.packages and number == 1:
+            from fumehood.sandbox.packages import store
+
+            request["packages"] = list(store.visible(policy.packages))
         try:
             message = values.encode(request)
         except (TypeError, ValueError) as error:
@@ -52,6 +64,18 @@ class Program:
         if len(message) > LARGEST:
             raise _too_large()
         return message
+
+    def _as_the_guest_knows_it(self, path: str, policy: Policy) -> dict[str, object]:
+        """`script` is the file's path in a mount, where the program can find its neighbours."""
+        name, real = os.path.basename(path), os.path.realpath(path)
+        scripts = (
+            os.path.join(mount.guest, os.path.relpath(real, mount.host))
+            for mount in policy.mounts
+            if within(real, mount.host)
+        )
+        script = next(scripts, None)
+        first = (script or name) if self.argv[0] == path else self.argv[0]
+        return {"filename": name, "script": script, "argv": [first, *self.argv[1:]]}
 
 
 def _too_large() -> SandboxError:

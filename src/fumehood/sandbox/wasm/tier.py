@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from fumehood._base.errors import suggestion
-from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.errors import PolicyError, SandboxError
+from fumehood.sandbox.policy.mounts import within
 from fumehood.sandbox.process.frames import StartFailure
 from fumehood.sandbox.process.launcher import launcher
 from fumehood.sandbox.wasm import compiled, library
@@ -29,13 +32,30 @@ def spec(policy: Policy, language: str) -> Spec:
         "allowance": _RUNTIME_ALLOWANCE + _COPIES_OF_A_MESSAGE * policy._largest_answer,
         "disk": policy.disk,
         "files": policy.files,
-        "mounts": [(mount.host, mount.guest, mount.writable) for mount in policy.mounts],
+        "mounts": [
+            *((mount.host, mount.guest, mount.writable) for mount in policy.mounts),
+            *(_package_mounts(policy) if policy.packages and language == "python" else ()),
+        ],
         "unsafe": policy.unsafe_allow_missing_walls,
         "scratch": None,
         "warm_up": False,
         # Tests name walls here, to show that each one is what stops something.
         "without": (),
     }
+
+
+def _package_mounts(policy: Policy) -> list[tuple[str, str, bool]]:
+    from fumehood.sandbox.packages import store
+
+    folders = store.visible(policy.packages)
+    for mount in policy.mounts:
+        if any(within(mount.guest, guest) for guest in folders):
+            raise PolicyError(f"the mount at {mount.guest} would hide a package. Use another path.")
+    for guest, host in folders.items():
+        if not os.path.isdir(host):
+            name = os.path.basename(guest)
+            raise SandboxError(f"the files of {name} are gone. Run: fumehood install {name}")
+    return [(host, guest, False) for guest, host in folders.items()]
 
 
 def guest(language: str) -> Spec:

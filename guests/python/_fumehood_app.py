@@ -1,7 +1,12 @@
 """The Python guest. This module runs once, at build time; what it leaves is the snapshot."""
 
 import wit_world
-from _fumehood import runner, snapshot
+from _fumehood import errnos
+
+# Modules copy these constants as they are imported.
+errnos.renumber_constants()
+
+from _fumehood import runner, snapshot  # noqa: E402
 
 snapshot.prepare()
 

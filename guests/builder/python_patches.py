@@ -1,0 +1,89 @@
+"""Mends what Python code cannot, in the prebuilt CPython and C library of componentize-py.
+
+These run inside the guest and change no wall. With a release that lacks one of the functions, or
+gives it another type, the build fails.
+"""
+
+import re
+
+from guests.builder.wasm_edit import Module
+
+# By function: its number of parameters, whether it has a result, and the bytes that a call costs.
+_RECURSIVE = {
+    "_Py_Dealloc": (1, False, 512),
+    "scan_once_unicode": (5, True, 128),
+    "list_richcompare": (3, True, 128),
+    "tuple_richcompare": (3, True, 128),
+    "dict_richcompare": (3, True, 128),
+}
+_CHARGE = """
+(func {signature}
+  (global.set {stack} (i32.sub (global.get {stack}) (i32.const {size})))
+  (call $original {arguments})
+  (global.set {stack} (i32.add (global.get {stack}) (i32.const {size}))))
+"""
+_HOOK = """
+(func (param $make i32) (param $path i32) (param $other_path i32) (result i32)
+  (if (i32.eq (local.get $make) (i32.const {old})) (then (local.set $make (i32.const {new}))))
+  (call $original (local.get $make) (local.get $path) (local.get $other_path)))
+"""
+_TRANSFER = """
+(func (param $fd i32) (param $buffer i32) (param $size i32) (result i32)
+  (local $done i32) (local $step i32)
+  (loop $more
+    (local.set $step
+      (call $original (local.get $fd)
+        (i32.add (local.get $buffer) (local.get $done))
+        (i32.sub (local.get $size) (local.get $done))))
+    (if (i32.le_s (local.get $step) (i32.const 0)) (then
+      (if (i32.gt_s (local.get $fd) (i32.const 2)) (then ;; One step on and back, with SEEK_CUR.
+        (drop (call {lseek} (local.get $fd) (i64.const 1) (i32.const 1)))
+        (drop (call {lseek} (local.get $fd) (i64.const -1) (i32.const 1)))))
+      (return (select (local.get $done) (local.get $step) (local.get $done)))))
+    (local.set $done (i32.add (local.get $done) (local.get $step)))
+    (br_if $more (i32.and
+      (i32.lt_u (local.get $done) (local.get $size))
+      (i32.ge_u (local.get $step) (i32.const {least})))))
+  (local.get $done))
+"""
+
+
+def apply(component: bytes) -> bytes:
+    return _complete_transfers(_hook_system_errors(_charge_for_recursion(component)))
+
+
+def _charge_for_recursion(component: bytes) -> bytes:
+    """Turn traps into `RecursionError`, and let a long linked list be freed in pieces.
+
+    CPython judges the depth of its C recursion by the stack in linear memory. These functions
+    recurse almost without using that, until the engine's own stack runs out.
+    """
+    cpython = Module(component, "_Py_Dealloc")
+    stack = cpython.imported_globals.index("__stack_pointer")
+    for name, (count, has_result, size) in _RECURSIVE.items():
+        signature = "(param i32)" * count + "(result i32)" * has_result
+        arguments = "".join(f"(local.get {each})" for each in range(count))
+        text = _CHARGE.format(signature=signature, arguments=arguments, stack=stack, size=size)
+        cpython.wrap(name, text)
+    return cpython.component()
+
+
+def _hook_system_errors(component: bytes) -> bytes:
+    """This function calls its first argument to make an exception. See `_fumehood/errnos.py`."""
+    name = "PyErr_SetFromErrnoWithFilenameObjects"
+    cpython = Module(component, name)
+    ((old, new),) = set(re.findall(rb"errno hook: replace (\d+) with (\d+);", component))
+    cpython.wrap(name, _HOOK.format(old=int(old), new=int(new)))
+    return cpython.component()
+
+
+def _complete_transfers(component: bytes) -> bytes:
+    """Make `read` and `write` behave as they do on Linux's files.
+
+    WASI moves at most 64 KiB a call. And the stream that the C library keeps for a file closes for
+    good at the file's end or at an error: only a seek that moves makes it open a new one.
+    """
+    libc = Module(component, "__wasilibc_find_relpath")
+    for name, least in (("read", 1 << 16), ("write", 1)):
+        libc.wrap(name, _TRANSFER.format(lseek=libc.functions["__lseek"], least=least))
+    return libc.component()

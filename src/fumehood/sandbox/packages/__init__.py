@@ -1,0 +1,1 @@
+"""Pure Python packages for WebAssembly guests: fetching, storing and showing them."""
