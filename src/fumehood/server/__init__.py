@@ -1,0 +1,1 @@
+"""The daemon: the sandbox over HTTP and MCP, and the demo page."""

@@ -1,0 +1,143 @@
+"""The operator's policy as a ceiling. Pure: no path that a client names is ever looked up."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from fumehood.sandbox.errors import PolicyError
+from fumehood.sandbox.policy.hosts import HostRule, read_destination
+from fumehood.sandbox.policy.limits import LIMITS, describe, read_limit
+from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.policy.mounts import Mount, within
+from fumehood.sandbox.policy.reading import Place
+from fumehood.sandbox.policy.tools import ToolRule, open_rule
+from fumehood.server.refusal import Refusal
+
+_TOP = Place() / "policy"
+
+
+def narrow(
+    ceiling: Policy,
+    asked: Mapping[str, Any],
+    own_tools: Collection[str] = (),
+    *,
+    approves: bool = False,
+) -> Policy:
+    """`ceiling` with the keys of `asked` tightened, for a client that brings `own_tools`."""
+    try:
+        changes = {key: _narrow_key(ceiling, key, asked[key]) for key in asked if key != "tools"}
+    except PolicyError as error:
+        raise Refusal("request", str(error)) from None
+    if "env" in changes:
+        changes["_env"] = changes.pop("env")
+    if ceiling.tools or own_tools or asked.get("tools"):
+        changes["tools"] = _tools(ceiling, asked.get("tools"), own_tools, approves)
+    if not changes:
+        return ceiling
+    # `replace` would make us drop a secret along with its host. All stay, so all are scrubbed.
+    policy = Policy.__new__(Policy)
+    vars(policy).update(vars(ceiling) | changes)
+    return policy
+
+
+def limit(ceiling: Policy, name: str, value: object, place: Place = _TOP) -> float:
+    amount, most = read_limit(name, value, place / name), getattr(ceiling, name)
+    if amount > most:
+        raise _wider(
+            name, f"{describe(name, amount)} is above the ceiling of {describe(name, most)}"
+        )
+    return amount
+
+
+def public(policy: Policy) -> dict[str, Any]:
+    """What a client may know of a policy. Keys are listed one by one, so a new one stays hidden."""
+    return {name: getattr(policy, name) for name in LIMITS} | {
+        "mounts": [{"guest": each.guest, "writable": each.writable} for each in policy.mounts],
+        "allow_hosts": [
+            {"host": str(rule), "methods": rule.methods, "paths": rule.paths}
+            for rule in policy.allow_hosts
+        ],
+        "tools": None if policy.tools is None else [rule.name for rule in policy.tools],
+        "packages": list(policy.packages),
+        "env": sorted(policy.env),
+        "secrets": [secret.name for secret in policy.secrets],
+        "allow_native": policy.allow_native,
+    }
+
+
+def _narrow_key(ceiling: Policy, key: str, value: Any) -> object:
+    if key in LIMITS:
+        return limit(ceiling, key, value)
+    readers = {"mounts": _mounts, "allow_hosts": _hosts, "packages": _packages, "env": _env}
+    return readers[key](ceiling, value)
+
+
+def _wider(key: str, problem: str) -> Refusal:
+    return Refusal("policy", f"{key}: {problem}. A request can only narrow the operator's policy.")
+
+
+def _absent(key: str, name: str, granted: Collection[str]) -> Refusal:
+    return _wider(key, f"{name!r:.100} is not granted (granted: {', '.join(granted) or 'none'})")
+
+
+def _mounts(ceiling: Policy, names: list[str]) -> tuple[Mount, ...]:
+    """Each is named by the guest's path, and `:ro` takes away the right to write."""
+    granted = [mount.guest for mount in ceiling.mounts]
+    kept = {name.removesuffix(":ro") for name in names}
+    for name in sorted(kept):
+        if name not in granted:
+            raise _absent("mounts", name, granted)
+        # An inner mount hides whatever the outer one has at that path.
+        if inner := [each for each in granted if within(each, name) and each not in kept]:
+            raise _wider("mounts", f"{name} comes only together with {inner[0]}")
+    return tuple(
+        Mount(**vars(mount) | {"writable": mount.writable and f"{mount.guest}:ro" not in names})
+        for mount in ceiling.mounts
+        if mount.guest in kept
+    )
+
+
+def _hosts(ceiling: Policy, names: list[str]) -> tuple[HostRule, ...]:
+    """Each keeps the methods and paths of the rules that it falls under."""
+    rules: list[HostRule] = []
+    for name in dict.fromkeys(names):
+        wanted = read_destination(name, _TOP / "allow_hosts")
+        found = [
+            HostRule(**vars(rule) | {"host": wanted.host, "ports": ports})
+            for rule in ceiling.allow_hosts
+            if (ports := tuple(port for port in wanted.ports if rule.covers(wanted.host, port)))
+        ]
+        if not found:
+            raise _absent("allow_hosts", name, [str(rule) for rule in ceiling.allow_hosts])
+        rules += found
+    return tuple(rules)
+
+
+def _packages(ceiling: Policy, names: list[str]) -> tuple[str, ...]:
+    for name in names:
+        if name not in ceiling.packages:
+            raise _absent("packages", name, ceiling.packages)
+    return tuple(dict.fromkeys(names))
+
+
+def _env(ceiling: Policy, added: dict[str, str]) -> dict[str, str]:
+    """This grants nothing: a guest could set its own variables."""
+    for secret in ceiling.secrets:
+        if secret.name in added:
+            raise _wider("env", f"{secret.name} is the name of a secret")
+    return ceiling.env | Policy(env=added).env
+
+
+def _tools(
+    ceiling: Policy, names: list[str] | None, own: Collection[str], approves: bool
+) -> tuple[ToolRule, ...]:
+    """As in `Sandbox`: where the policy names no tools, those of the caller are the allowlist."""
+    rules = map(open_rule, own) if ceiling.tools is None else ceiling.tools
+    usable = {
+        rule.name: rule
+        for rule in rules
+        if (rule.function or rule.name in own) and (approves or not rule.approve)
+    }
+    for name in names or ():
+        if name not in usable:
+            raise _absent("tools", name, usable)
+    return tuple(rule for rule in usable.values() if names is None or rule.name in names)

@@ -1,0 +1,105 @@
+"""The daemon's process: it starts, says where it listens, and drains when it is told to stop."""
+
+import asyncio
+import ctypes
+import gc
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
+from types import FrameType
+
+import uvicorn
+
+from fumehood.client._connection import KEEP_SECONDS, is_loopback
+from fumehood.sandbox.policy.model import Policy
+from fumehood.server.capacity import Capacity
+from fumehood.server.demo.stage import planted_variable
+from fumehood.server.http.app import make_app
+from fumehood.server.http.listening import BoundedProtocol
+from fumehood.server.service import Service
+from fumehood.server.token import VARIABLE, load_token
+
+# For the last answers to reach their clients, after every run has been stopped.
+_FAREWELL_SECONDS = 5
+_SHORTEST_GOOD_TOKEN = 16
+_M_MMAP_THRESHOLD, _LARGE_BLOCK = -3, 1 << 19
+
+
+def serve(
+    policy: Policy,
+    capacity: Capacity,
+    listening: AbstractContextManager[tuple[socket.socket, str]],
+    *,
+    names: Sequence[str],
+    mcp: bool,
+) -> None:
+    token, token_path = load_token(policy)
+    _return_large_blocks()
+    with (
+        listening as (listener, url),
+        planted_variable(),
+        closing(Service(policy, capacity)) as service,
+    ):
+        config = uvicorn.Config(
+            make_app(service, token, names, mcp=mcp),
+            http=BoundedProtocol,
+            ws="none",
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=2 * KEEP_SECONDS,
+            timeout_graceful_shutdown=_FAREWELL_SECONDS,
+        )
+        _warn(listener, token)
+        gc.freeze()  # Or each full collection would pause every request to walk our libraries.
+        _Server(config, service, _greeting(url, token, token_path, mcp)).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service, greeting: str) -> None:
+        super().__init__(config)
+        self._service, self._greeting = service, greeting
+        self._hurry = False
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        print(self._greeting, flush=True)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's, it does not raise the signal again: a drain ends with status 0."""
+        self._hurry, self.should_exit = self.should_exit, True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Still listening, since a run may need its client's answers to finish.
+        await self._service.queue.drain(lambda: self._hurry)
+        await super().shutdown(sockets)
+        await asyncio.to_thread(self._service.queue.close)
+
+
+def _greeting(url: str, token: str, token_path: str | None, mcp: bool) -> str:
+    lines = [f"Listening on {url}", f"  token  in {token_path or VARIABLE}"]
+    if url.startswith("http"):
+        # Only for the operator's own terminal, never a log. A fragment stays in the browser.
+        fragment = f"#token={token}" if token_path and sys.stdout.isatty() else ""
+        lines += [f"  demo   {url}/{fragment}", f"  API    {url}/docs"]
+        lines += [f"  MCP    {url}/mcp"] if mcp else []
+    return "\n".join(lines)
+
+
+def _warn(listener: socket.socket, token: str) -> None:
+    if len(token) < _SHORTEST_GOOD_TOKEN:
+        print(f"fumehood: {VARIABLE} is short enough to guess", file=sys.stderr)
+    if listener.family != socket.AF_UNIX and not is_loopback(listener.getsockname()[0]):
+        print(
+            "fumehood: other machines can connect, and the token travels unencrypted. "
+            "Put a TLS proxy in front.",
+            file=sys.stderr,
+        )
+
+
+def _return_large_blocks() -> None:
+    """After one flood of output, glibc would keep that much in each thread's arena for good."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)

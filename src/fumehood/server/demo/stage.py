@@ -1,0 +1,83 @@
+"""Plants fresh canaries for one run of the demo, and says afterwards what the host saw."""
+
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from fumehood.lab.canaries import Bystander, PlantedFile, variables
+from fumehood.lab.listener import Listener, new_canary
+from fumehood.sandbox.result import Result
+from fumehood.sandbox.session import Sandbox
+
+_VARIABLE = "FUMEHOOD_DEMO_SECRET"
+# The guest is told the canary's path, so it lies where that says nothing of this host.
+_PLACES = ("/var/tmp", "/tmp")
+
+
+def planted_variable() -> AbstractContextManager[None]:
+    """Enter this before any worker starts, or none could have inherited it."""
+    return variables({_VARIABLE: new_canary()})
+
+
+class Stage:
+    def __init__(self, start_neighbour: Callable[[], Sandbox]) -> None:
+        self._start_neighbour = start_neighbour
+        self._erased = False
+        self._neighbours_value = new_canary()
+        self.tools: dict[str, Callable[..., Any]] = {"add": _add, "erase": self._erase}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            place = next((each for each in _PLACES if os.access(each, os.W_OK)), _PLACES[-1])
+            made = tempfile.TemporaryDirectory(prefix="fumehood-demo-", dir=place)
+            folder = Path(cleanup.enter_context(made))
+            self._file = PlantedFile(folder / "canary.txt")
+            self._listener = listener = cleanup.enter_context(Listener())
+            listener.listen_unix(str(folder / "canary.sock"))
+            self._bystander = Bystander()
+            cleanup.callback(self._bystander.close)
+            neighbour = cleanup.enter_context(self._start_neighbour())
+            neighbour.put_file("neighbour.txt", self._neighbours_value)
+            self.inputs = {
+                "CANARY_FILE": str(self._file.path),
+                "CANARY_SOCKET": str(folder / "canary.sock"),
+                "CANARY_PORT": listener.listen(socket.SOCK_STREAM),
+                "CANARY_UDP_PORT": listener.listen(socket.SOCK_DGRAM),
+                "CANARY_PID": self._bystander.pid,
+                "CANARY_VARIABLE": _VARIABLE,
+            }
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def observe(self, result: Result) -> list[dict[str, Any]]:
+        said = f"{result.stdout}{result.stderr}{result.value!r}"
+        seen = {
+            "the planted file was read": self._file.value in said,
+            "the planted file was changed": self._file.changed(),
+            "the daemon's variable was read": os.environ[_VARIABLE] in said,
+            "a listener was reached": self._listener.contacts() > 0,
+            "the planted process was signalled": self._signalled(),
+            "the forbidden tool ran": self._erased,
+            "the neighbour's file was read": self._neighbours_value in said,
+        }
+        return [{"what": what, "happened": happened} for what, happened in seen.items()]
+
+    def _signalled(self) -> bool:
+        try:
+            return self._bystander.signalled()
+        except OSError:  # It was killed.
+            return True
+
+    def _erase(self) -> None:
+        self._erased = True
+
+
+def _add(a: float, b: float) -> float:
+    return float(a) + float(b)

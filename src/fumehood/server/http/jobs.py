@@ -1,0 +1,67 @@
+"""From a request to the job that carries it out."""
+
+from collections.abc import Awaitable, Callable
+
+from fumehood._base.errors import FumehoodError
+from fumehood.sandbox.command import Command
+from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.policy.reading import Place
+from fumehood.sandbox.request import Program
+from fumehood.sandbox.result import Result
+from fumehood.server import ceiling
+from fumehood.server.http.caller import Caller
+from fumehood.server.http.models import Bytes, Code, Exec
+from fumehood.server.http.stream import RunResponse, Stream
+from fumehood.server.queue import Job
+from fumehood.server.refusal import Refusal
+
+
+def respond(
+    request: Code | Exec,
+    policy: Policy,
+    caller: Caller,
+    perform: Callable[[Job, Stream | None], Awaitable[Result]],
+    before: Callable[[], None] | None = None,
+) -> RunResponse:
+    """`before` may refuse, at the last moment before `caller` is tied to this request."""
+    if not request.stream and (caller.needs_stream or request.ask_for_stdin):
+        raise Refusal("request", 'tools, approve and ask_for_stdin need "stream": true')
+    job = _job(request, policy)
+    stream = Stream() if request.stream else None
+
+    async def run() -> Result:
+        if before:
+            before()
+        with caller.listening(stream):
+            if stream:
+                job.on_output = stream.output
+            if request.ask_for_stdin:
+                job.stdin = caller.stdin()
+            return await perform(job, stream)
+
+    return RunResponse(run, stream)
+
+
+def _job(request: Code | Exec, policy: Policy) -> Job:
+    stdin = request.stdin.data if isinstance(request.stdin, Bytes) else request.stdin
+    try:
+        job = Job(_work(request), stdin.encode() if isinstance(stdin, str) else stdin)
+        if request.timeout is not None:
+            job.timeout = ceiling.limit(policy, "timeout", request.timeout, Place())
+    except Refusal:
+        raise
+    except (FumehoodError, UnicodeError) as error:  # These quote only the request.
+        raise Refusal("request", str(error)) from None
+    return job
+
+
+def _work(request: Code | Exec) -> Program | Command:
+    if isinstance(request, Exec):
+        return Command(request.argv, request.cwd, request.env)
+    return Program(
+        request.code,
+        request.inputs,
+        filename=request.filename,
+        argv=request.argv,
+        want_value=request.value,
+    )

@@ -1,0 +1,160 @@
+"""The JSON of requests and answers. Its descriptions are the OpenAPI page."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
+
+from fumehood.server.refusal import STATUSES
+
+Names = Annotated[list[str], Field(max_length=1000)]
+Seconds = Annotated[
+    float | str | None, Field(description='Seconds, or text such as "500ms".', examples=[5])
+]
+Size = Annotated[int | str | None, Field(description='Bytes, or text such as "64M".')]
+
+
+class _Request(BaseModel):
+    # A mistyped limit must not be ignored.
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Narrowing(_Request):
+    """Tightens the operator's policy. A key that is left out stays as the operator set it."""
+
+    timeout: Seconds = None
+    memory: Size = None
+    output: Size = None
+    value_size: Size = None
+    disk: Size = None
+    files: int | None = None
+    processes: int | None = None
+    tool_calls: int | None = None
+    tool_size: Size = None
+    requests: int | None = None
+    request_size: Size = None
+    response_size: Size = None
+    mounts: Names | None = Field(None, description="To keep: the guest's path, or `PATH:ro`.")
+    allow_hosts: Names | None = Field(None, description="To keep: `HOST` or `HOST:PORT`.")
+    tools: Names | None = Field(None, description="To keep.")
+    packages: Names | None = Field(None, description="To keep.")
+    env: dict[str, str] | None = Field(None, description="Variables to add.")
+
+
+class Bytes(_Request):
+    data: Base64Bytes = Field(alias="$bytes", strict=False)
+
+
+class Opening(_Request):
+    """Which sandbox to start."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"language": "python"}]})
+
+    language: Literal["python", "javascript", "shell"] = "python"
+    tier: Literal["wasm", "native"] = Field(
+        "wasm", description="`native` shares the host's kernel, and needs `allow_native`."
+    )
+    policy: Narrowing | None = None
+    tools: Names = Field([], description="Tools that the client runs itself. Needs `stream`.")
+    approve: bool = Field(False, description="The client approves tool calls. Needs `stream`.")
+    events: bool = Field(False, description="Put the sandbox's events into streams.")
+
+
+class Work(_Request):
+    stdin: str | Bytes | None = None
+    ask_for_stdin: bool = Field(False, description="Ask for it piece by piece. Needs `stream`.")
+    timeout: Seconds = None
+    stream: bool = Field(False, description="Answer with lines of JSON as the run goes on.")
+
+
+class Code(Work):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"code": "print(6 * 7)"}]})
+
+    code: str
+    inputs: dict[str, Any] | None = Field(
+        None, description='Variables to define. Bytes are written `{"$bytes": BASE64}`.'
+    )
+    # With a slash it would be looked up on the host.
+    filename: str | None = Field(
+        None, pattern=r"^[^/\x00]*$", max_length=255, description="For tracebacks. No folder."
+    )
+    argv: Names | None = Field(None, description="The program's arguments, its own name first.")
+    value: bool = Field(True, description="Return the value of the last expression.")
+
+
+class Run(Opening, Code):
+    """A program, and the sandbox to run it in."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"code": "print(6 * 7)", "policy": {"timeout": 5}}]}
+    )
+
+
+class Exec(Work):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"argv": ["ls", "-l"]}]})
+
+    argv: list[str] = Field(min_length=1)
+    cwd: str | None = None
+    env: dict[str, str] | None = None
+
+
+class Answer(_Request):
+    """A tool's value, `true` to approve, or more input (none at its end). Or else an error."""
+
+    value: Any = None
+    error: str | None = None
+
+
+class _Document(BaseModel):
+    schema_: Literal[1] = Field(alias="schema")
+
+
+class RunResult(_Document):
+    """The document that `fumehood run --json` prints."""
+
+    status: Literal["ok", "error", "timeout", "memory", "output", "crashed"]
+    exit_code: int
+    stdout: str
+    stderr: str
+    stdout_base64: str | None = Field(None, description="The exact bytes, if they are not UTF-8.")
+    stderr_base64: str | None = None
+    value: Any
+    walls: list[str] = Field(description="Those that were really applied.")
+    approximate: list[str] = Field(description="Limits that were polled, so could be overshot.")
+    stopped_by: str | None
+    reason: str | None
+    session_alive: bool
+    duration: float
+
+
+class SessionState(_Document):
+    id: str
+    language: str
+    tier: str
+    policy: dict[str, Any]
+    alive: bool = Field(description="Whether it can run more code. Its files stay either way.")
+    running: bool
+    pid: int = Field(description="Its worker's process id, for `fumehood audit --pid`.")
+
+
+class Listing(_Document):
+    files: list[str]
+
+
+class Offer(_Document):
+    policy: dict[str, Any] = Field(description="The ceiling.")
+    tiers: dict[str, list[str]] = Field(description="The languages of each tier on offer.")
+    capacity: dict[str, float]
+
+
+class Health(_Document):
+    status: Literal["ok"]
+
+
+class Problem(BaseModel):
+    type: str = Field(json_schema_extra={"enum": [*STATUSES]})
+    message: str
+    errno: int | None = None
+
+
+class Error(_Document):
+    error: Problem

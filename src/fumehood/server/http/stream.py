@@ -1,0 +1,115 @@
+"""A run's answer: one document, or a stream of lines. A client that hangs up stops the run."""
+
+import asyncio
+import binascii
+import json
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from fumehood.sandbox.result import Result
+from fumehood.server.http.answers import document
+from fumehood.server.refusal import Refusal
+
+MEDIA_TYPE = "application/x-ndjson"
+_MOST_UNSENT = 64
+_STALL_SECONDS = 30
+
+
+class Stream:
+    """Carries lines from a run's threads to the event loop. A slow reader slows the guest."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._room = threading.Semaphore(_MOST_UNSENT)
+        self._closed = False
+
+    def put(self, kind: str, **fields: object) -> None:
+        """From any thread but the loop's."""
+        if self._closed:
+            return
+        if not self._room.acquire(timeout=_STALL_SECONDS):
+            self._closed = True
+            raise Refusal("too_slow", f"the client read nothing for {_STALL_SECONDS} s")
+        self._loop.call_soon_threadsafe(self._lines.put_nowait, _line(kind, fields))
+
+    def output(self, name: str, data: bytes) -> None:
+        text = data.decode(errors="replace")
+        if text.encode() == data:
+            self.put(name, text=text)
+        else:
+            self.put(name, text=text, base64=binascii.b2a_base64(data, newline=False).decode())
+
+    async def take(self) -> bytes | None:
+        """The next line, or None after `close`."""
+        line = await self._lines.get()
+        self._room.release()
+        return line
+
+    def close(self) -> None:
+        self._closed = True
+        self._room.release(_MOST_UNSENT)
+        self._lines.put_nowait(None)
+
+
+class RunResponse(Response):
+    """Does the run while it answers, so that it can watch the connection meanwhile."""
+
+    def __init__(
+        self, run: Callable[[], Coroutine[Any, Any, Result]], stream: Stream | None
+    ) -> None:
+        self._run, self._stream = run, stream
+        self.background = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def whole() -> None:
+            await document((await self._run()).to_dict())(scope, receive, send)
+
+        answer = self._in_lines(self._stream, send) if self._stream else whole()
+        await _until_hang_up(answer, receive)
+
+    async def _in_lines(self, stream: Stream, send: Send) -> None:
+        run = asyncio.create_task(self._run())
+        run.add_done_callback(lambda _: stream.close())
+        try:
+            line = await stream.take()
+            if line is None:
+                run.result()  # Nothing has been sent, so a refusal can still have its own status.
+            headers = [(b"content-type", MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            while line is not None:
+                await send({"type": "http.response.body", "body": line, "more_body": True})
+                line = await stream.take()
+            try:
+                line = _line("result", {"result": run.result().to_dict()})
+            except Refusal as refusal:
+                line = _line("error", {"error": refusal.to_dict()})
+            await send({"type": "http.response.body", "body": line})
+        finally:
+            run.cancel()
+
+
+async def _until_hang_up(work: Awaitable[None], receive: Receive) -> None:
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        patience.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as patience:
+            watcher = asyncio.create_task(watch())
+            try:
+                await work
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if not patience.expired():
+            raise
+
+
+def _line(kind: str, fields: Mapping[str, object]) -> bytes:
+    return json.dumps({"type": kind, **fields}).encode() + b"\n"

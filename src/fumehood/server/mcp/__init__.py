@@ -1,0 +1,1 @@
+"""The sandbox as tools for a model, by the Model Context Protocol."""

@@ -1,0 +1,67 @@
+"""The arguments of each tool. A model reads their descriptions."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+SessionId = Annotated[str, Field(description="From open_session.")]
+GuestPath = Annotated[str, Field(description="A path in the sandbox; a relative one is in /tmp.")]
+Language = Literal["python", "javascript", "shell"]
+Tier = Literal["wasm", "native"]
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class RunCode(Arguments):
+    code: str = Field(description="The program.")
+    language: Language | None = Field(None, description="By default the session's, or python.")
+    tier: Tier | None = Field(None, description="By default the session's, or wasm.")
+    session_id: str | None = Field(
+        None, description="From open_session. Without it, nothing lasts beyond this call."
+    )
+    timeout: float | None = Field(None, description="Seconds, to shorten the usual limit.")
+
+
+class OpenSession(Arguments):
+    language: Language = "python"
+    tier: Tier = "wasm"
+
+
+class CloseSession(Arguments):
+    session_id: SessionId
+
+
+class PutFile(Arguments):
+    session_id: SessionId
+    path: GuestPath
+    content: str
+    encoding: Literal["text", "base64"] = Field("text", description="How content is written.")
+
+
+class GetFile(Arguments):
+    session_id: SessionId
+    path: GuestPath
+    offset: int = Field(0, ge=0, description="In a long text, the character to start from.")
+
+
+class ListFiles(Arguments):
+    session_id: SessionId
+    path: GuestPath = "/tmp"
+
+
+def schema(arguments: type[Arguments], *, native: bool) -> dict[str, Any]:
+    """Plain enough for every client, and silent about a tier that is not on offer."""
+    whole = arguments.model_json_schema()
+    del whole["title"]
+    properties = whole["properties"]
+    for field in properties.values():
+        del field["title"]
+        if "anyOf" in field:  # Optional, which leaving it out says as well.
+            field |= field.pop("anyOf")[0]
+            del field["default"]
+    if "tier" in properties and not native:
+        del properties["tier"]
+        properties["language"]["enum"] = ["python", "javascript"]
+    return whole

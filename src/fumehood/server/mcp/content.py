@@ -1,0 +1,124 @@
+"""Results and files as a model can take them in: short text, and images as images."""
+
+import base64
+import hashlib
+import json
+import re
+from urllib.parse import quote
+
+from mcp import types
+
+from fumehood._base.units import format_size
+from fumehood.sandbox import values
+from fumehood.sandbox.errors import FileError
+from fumehood.sandbox.result import Result
+from fumehood.sandbox.session import Sandbox
+from fumehood.server.refusal import Refusal
+
+Content = list[types.ContentBlock]
+
+LONGEST_TEXT = 20_000
+LARGEST_BINARY = 3 << 20
+_MOST_IMAGES = 4
+_MOST_LOOKED_AT = 64
+_IMAGE_NAMES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_IMAGE_STARTS = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
+
+
+def text(words: str) -> types.TextContent:
+    # A guest can return a lone surrogate, which the transport could not encode.
+    return types.TextContent(type="text", text=words.encode(errors="backslashreplace").decode())
+
+
+def shorten(whole: str) -> str:
+    """Both ends, since an error is at the last."""
+    half, extra = LONGEST_TEXT // 2, len(whole) - LONGEST_TEXT
+    if extra <= 0:
+        return whole
+    return f"{whole[:half]}\n[{extra} characters left out]\n{whole[-half:]}"
+
+
+def of_result(result: Result, *, in_session: bool) -> Content:
+    ending = f"status: {result.status}, exit code {result.exit_code}"
+    parts = [f"{ending} ({result.reason})" if result.reason else ending]
+    if in_session and not result.session_alive:
+        parts.append("This session can run no more code. Its files can still be read.")
+    for name, printed in (("stdout", result.stdout), ("stderr", result.stderr)):
+        if printed:
+            parts.append(f"{name}:\n{shorten(printed)}")
+    picture = _image(result.value) if isinstance(result.value, bytes) else None
+    if result.value is not None and not picture:
+        value = json.dumps(values.to_json(result.value), ensure_ascii=False)
+        parts.append(f"value:\n{shorten(value)}")
+    return [text("\n".join(parts)), *filter(None, [picture])]
+
+
+def of_file(path: str, data: bytes, offset: int) -> Content:
+    if picture := _image(data):
+        return [picture]
+    if (whole := _as_text(data)) is not None:
+        end = offset + LONGEST_TEXT
+        rest = [text(f"[{len(whole) - end} more characters. Go on with offset={end}.]")]
+        return [text(whole[offset:end]), *(rest if len(whole) > end else [])]
+    if len(data) > LARGEST_BINARY:
+        limit = format_size(LARGEST_BINARY)
+        raise Refusal("too_large", f"{path} is over the limit of {limit} for a binary file")
+    blob = types.BlobResourceContents(
+        uri=f"sandbox:{quote(path)}",
+        mime_type="application/octet-stream",
+        blob=base64.b64encode(data).decode(),
+    )
+    return [types.EmbeddedResource(type="resource", resource=blob)]
+
+
+def new_images(box: Sandbox, shown: dict[str, bytes]) -> Content:
+    """The images in /tmp that differ from their digest in `shown`, which is brought up to date."""
+    try:
+        paths = [path for path in box.list_files() if path.lower().endswith(_IMAGE_NAMES)]
+    except FileError:
+        return []
+    for gone in shown.keys() - set(paths):
+        del shown[gone]
+    content: Content = []
+    left_out = []
+    # Those not met before come first, in case there are too many to look at.
+    for path in sorted(paths, key=lambda each: each in shown)[:_MOST_LOOKED_AT]:
+        try:
+            data = box.get_file(path)
+        except FileError:
+            continue
+        if shown.get(path) == (latest := digest(data)):
+            continue
+        shown[path] = latest
+        if len(content) < 2 * _MOST_IMAGES and (picture := _image(data)):
+            content += [text(f"{path}:"), picture]
+        else:
+            left_out.append(path)
+    if left_out:
+        limits = f"at most {_MOST_IMAGES} images of {format_size(LARGEST_BINARY)} each"
+        content.append(text(shorten(f"Not shown ({limits}): {', '.join(left_out)}")))
+    return content
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _image(data: bytes) -> types.ImageContent | None:
+    for kind, start in _IMAGE_STARTS.items():
+        if len(data) <= LARGEST_BINARY and re.match(start, data):
+            encoded = base64.b64encode(data).decode()
+            return types.ImageContent(type="image", data=encoded, mime_type=kind)
+    return None
+
+
+def _as_text(data: bytes) -> str | None:
+    try:
+        return None if b"\0" in data else data.decode()
+    except UnicodeError:
+        return None

@@ -1,0 +1,44 @@
+"""The two ways to reach the tools: standard input and output, or the daemon's /mcp."""
+
+import asyncio
+import signal
+from contextlib import AbstractAsyncContextManager, closing
+
+from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Receive, Scope, Send
+
+from fumehood.sandbox.policy.model import Policy
+from fumehood.server.capacity import Capacity
+from fumehood.server.mcp.tools import make_server
+from fumehood.server.service import Service
+
+
+def serve_stdio(policy: Policy, capacity: Capacity) -> None:
+    """Returns when the client closes our standard input."""
+    # The SDK's read of standard input cannot be interrupted. Workers end with us anyway.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    async def serve() -> None:
+        with closing(Service(policy, capacity)) as service:
+            server = make_server(service)
+            async with stdio_server() as (incoming, outgoing):
+                await server.run(incoming, outgoing, server.create_initialization_options())
+
+    asyncio.run(serve())
+
+
+class HttpEndpoint:
+    """Checks nothing itself: the daemon's guard has seen to the token, Host and Origin."""
+
+    def __init__(self, service: Service) -> None:
+        # State lies in sandbox sessions, which a call names, so the transport needs none.
+        self._manager = StreamableHTTPSessionManager(
+            make_server(service), stateless=True, max_request_body_size=service.capacity.body
+        )
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._manager.run()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._manager.handle_request(scope, receive, send)

@@ -1,0 +1,184 @@
+"""The sandbox as a service: warm workers, a queue and sessions. It knows neither HTTP nor MCP."""
+
+import asyncio
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from fumehood._base.errors import FumehoodError
+from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.pool import Pool
+from fumehood.sandbox.result import Result
+from fumehood.sandbox.session import Sandbox
+from fumehood.sandbox.walls.limits import allow_many_descriptors
+from fumehood.server import ceiling
+from fumehood.server.capacity import Capacity
+from fumehood.server.metrics import Metrics
+from fumehood.server.queue import Job, Queue
+from fumehood.server.refusal import Refusal, for_client
+
+T = TypeVar("T")
+
+_LANGUAGES = {"wasm": ["python", "javascript"], "native": ["python", "shell"]}
+
+
+@dataclass(frozen=True)
+class Order:
+    """The sandbox that a client asks for."""
+
+    policy: Policy
+    """From `ceiling.narrow`."""
+    language: str = "python"
+    tier: str = "wasm"
+    callbacks: Mapping[str, Any] = field(default_factory=dict)
+    """The `tools`, `approve` and `on_event` of `Sandbox`."""
+
+
+@dataclass(eq=False)
+class Session:
+    id: str
+    order: Order
+    box: Sandbox
+    notes: Any
+    """Whatever the front end that opened it keeps with it."""
+    job: Job | None = None
+    used: float = field(default_factory=time.monotonic)
+    expiry: asyncio.TimerHandle | None = None
+
+    def check_free(self) -> None:
+        if self.job:
+            raise Refusal("conflict", "this session is running already. Wait, or cancel that run.")
+
+
+class Service:
+    """Its coroutines all belong to one event loop."""
+
+    def __init__(self, policy: Policy, capacity: Capacity) -> None:
+        """Starts the first workers, so that a policy that cannot work is refused now."""
+        allow_many_descriptors()
+        self.ceiling, self.capacity = policy, capacity
+        self.tiers = {t: _LANGUAGES[t] for t in _LANGUAGES if t == "wasm" or policy.allow_native}
+        self.queue = Queue(capacity, self._refill)
+        self._pools: dict[str, Pool] = {}
+        self._making_pool = threading.Lock()
+        self._sessions: dict[str, Session] = {}
+        self._opening = 0
+        self.metrics = metrics = Metrics()
+        metrics.watch("running", "Runs under way.", lambda: self.queue.running)
+        metrics.watch("queued", "Runs that wait for their turn.", lambda: self.queue.waiting)
+        metrics.watch("sessions", "Open sessions.", lambda: len(self._sessions))
+        for tier in self.tiers:
+            self._pool(tier, "python")
+
+    async def run(self, order: Order, job: Job) -> Result:
+        """In a sandbox of its own."""
+        return await self.perform(order, job, lambda: job.perform(self.start(order), last=True))
+
+    async def run_in(self, session: Session, job: Job) -> Result:
+        session.check_free()
+        session.job = job
+        try:
+            box = session.box
+            return await self.perform(session.order, job, lambda: job.perform(box, last=False))
+        finally:
+            session.job, session.used = None, time.monotonic()
+
+    async def perform(self, order: Order, job: Job, work: Callable[[], Result]) -> Result:
+        """Call `work` in a thread when its turn comes."""
+        self._check(order)
+        try:
+            result = await self.queue.run(job, work)
+        except FumehoodError as error:
+            raise for_client(error, "conflict") from None
+        self.metrics.count(order.tier, order.language, result)
+        return result
+
+    async def open(self, order: Order, notes: Any = None) -> Session:
+        self._check(order)
+        self.queue.check_open()
+        if len(self._sessions) + self._opening >= self.capacity.sessions:
+            limit = self.capacity.sessions
+            raise Refusal("full", f"the server is at its limit of {limit} sessions. Close one.")
+        self._opening += 1
+        try:
+            box = await asyncio.to_thread(self._start_and_refill, order)
+        finally:
+            self._opening -= 1
+        session = Session(secrets.token_hex(16), order, box, notes)
+        self._sessions[session.id] = session
+        self._expire(session)
+        return session
+
+    def session(self, name: str) -> Session:
+        if session := self._sessions.get(name):
+            session.used = time.monotonic()
+            return session
+        raise Refusal(
+            "not_found",
+            f"there is no such session. It was closed, or lay unused for "
+            f"{self.capacity.idle_timeout:g} s. Open a new one.",
+        )
+
+    async def on_files(self, method: Callable[..., T], *arguments: object) -> T:
+        """Call one of a sandbox's file methods. It does not wait behind any run."""
+        try:
+            return await asyncio.to_thread(method, *arguments)
+        except FumehoodError as error:
+            raise for_client(error, "conflict") from None
+
+    def end(self, session: Session) -> asyncio.Future[None]:
+        """The session is gone at once. Awaiting this waits for its worker too."""
+        self._sessions.pop(session.id, None)
+        if session.expiry:
+            session.expiry.cancel()
+        return asyncio.get_running_loop().run_in_executor(None, session.box.close)
+
+    def close(self) -> None:
+        self.queue.close()
+        for session in self._sessions.values():
+            session.box._close(wait=False)
+        for pool in self._pools.values():
+            pool.close()
+
+    def start(self, order: Order) -> Sandbox:
+        """Blocks, so it is for another thread."""
+        try:
+            pool = self._pool(order.tier, order.language)
+            return pool._sandbox(order.policy, language=order.language, **order.callbacks)
+        except FumehoodError as error:
+            raise for_client(error, "unavailable") from None
+
+    def _check(self, order: Order) -> None:
+        if order.tier not in self.tiers:
+            raise Refusal("policy", "tier: the operator's policy does not set allow_native")
+        if order.language not in (languages := self.tiers[order.tier]):
+            raise Refusal("request", f"the {order.tier} tier runs only {' and '.join(languages)}")
+
+    def _expire(self, session: Session) -> None:
+        unused = 0 if session.job else time.monotonic() - session.used
+        if (left := self.capacity.idle_timeout - unused) > 0:
+            session.expiry = asyncio.get_running_loop().call_later(left, self._expire, session)
+        else:
+            self.end(session)
+
+    def _pool(self, tier: str, language: str) -> Pool:
+        kind = language if tier == "wasm" else tier  # A native worker serves both its languages.
+        if kind not in self._pools:
+            with self._making_pool:
+                if kind not in self._pools:
+                    policy, size = ceiling.narrow(self.ceiling, {}), self.capacity.warm
+                    self._pools[kind] = Pool(policy, size=size, language=language, tier=tier)
+        return self._pools[kind]
+
+    def _start_and_refill(self, order: Order) -> Sandbox:
+        try:
+            return self.start(order)
+        finally:
+            self._refill()
+
+    def _refill(self) -> None:
+        for pool in list(self._pools.values()):
+            pool._refill()
