@@ -1,6 +1,7 @@
 """Measures what a code sandbox really contains, and is a sandbox that passes.
 
-The names in `__all__` are the Python API. A module that the docs do not name is private.
+The Python API is the names in `__all__`, and `map`, which `import *` leaves out so as not to hide
+the built-in. A module that the docs do not name is private.
 """
 
 __version__ = "0.1.0"
@@ -21,6 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fumehood._base.errors import FumehoodError
     from fumehood.sandbox.aio import AsyncSandbox
+    from fumehood.sandbox.batch.flow import map as map
     from fumehood.sandbox.errors import FileError, PolicyError, SandboxError
     from fumehood.sandbox.policy.model import Policy
     from fumehood.sandbox.pool import Pool
@@ -38,6 +40,7 @@ else:
         "Result": "sandbox.result",
         "Sandbox": "sandbox.session",
         "SandboxError": "sandbox.errors",
+        "map": "sandbox.batch.flow",
         "run": "sandbox.session",
     }
 
@@ -47,4 +50,4 @@ else:
         return getattr(__import__(f"fumehood.{_MODULES[name]}", fromlist=[name]), name)
 
     def __dir__():
-        return __all__
+        return list(_MODULES)

@@ -104,7 +104,7 @@ class Sandbox:
         return self._execute(Command(argv, cwd, env), stdin, timeout, on_output)
 
     def cancel(self) -> None:
-        """Stop the current run, if there is one, from any thread. That ends the session."""
+        """Stop the current run, if there is one, from any thread."""
         if supervision := self._supervision:
             supervision.cancel()
 

@@ -118,7 +118,8 @@ def test_cancel_stops_a_command(native):
     started = threading.Event()
     threading.Thread(target=lambda: started.wait(60) and box.cancel()).start()
     result = sh(box, "echo up; sleep 600", on_output=lambda *_: started.set())
-    assert (result.stopped_by, result.session_alive) == ("cancel", False)
+    assert (result.stopped_by, result.session_alive) == ("cancel", True)
+    assert box.exec(["true"]).ok
 
 
 def test_the_host_collects_no_link_or_fifo(native, tmp_path):

@@ -26,13 +26,17 @@ _MOST_CONNECTIONS = 32
 
 class NativeSupervision(Supervision):
     # How long the executor may take to end a command, before the whole sandbox is killed.
-    GRACE = 2.0
+    GRACE = 3.0
 
     def attach(self, processes: Processes, listener: int) -> None:
         self._processes, self._listener = processes, listener
         self._connections: dict[Errand, socket] = {}
         self._pipe = -1
         self._next_look = 0.0
+        self._state_lost = False
+
+    def cancel(self) -> None:
+        self._cancelled = True  # Seen at the next look, so that the command alone is ended.
 
     def _begin(self, request: bytes) -> None:
         read, self._pipe = os.pipe()
@@ -59,7 +63,7 @@ class NativeSupervision(Supervision):
 
     def _halt(self, ending: Ending) -> None:
         """End the command alone if the executor can, so that the session's files and state last."""
-        if ending.stopped_by and not self._cancelled and not self._outbox:
+        if ending.stopped_by and not self._outbox:
             try:
                 ending.survives = self._stop_command()
             except ProtocolError:
@@ -83,14 +87,15 @@ class NativeSupervision(Supervision):
             if not poll.poll(max(deadline - time.monotonic(), 0) * 1000) or not worker.read():
                 return False
             if message := worker.next_message(self._policy._largest_question):
-                # An interpreter's own result says nothing of whether the interpreter lives.
                 return message[0] == frames.RESULT and b'"ended"' not in message[1]
-        return worker.alive
+        return worker.alive and not self._state_lost
 
     def _wake(self) -> float:
         return min(super()._wake(), self._next_look)
 
     def _limit_passed(self, *, final: bool) -> str | None:
+        if self._cancelled and not final:
+            raise endings.cancelled()
         if final or time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + _LOOK_EVERY
             if limit := self._processes.exceeded():
@@ -102,7 +107,8 @@ class NativeSupervision(Supervision):
 
     def _finished(self, reply: dict[str, Any]) -> Ending:
         ending = super()._finished(reply)
-        ending.survives = not reply.get("ended")
+        self._state_lost = bool(reply.get("ended"))
+        ending.survives = not self._state_lost
         return ending
 
     def _await_input(self) -> None:

@@ -22,7 +22,7 @@ class Settings(TypedDict, total=False):
     allow_hosts: Sequence[object] | None
     env: Mapping[str, str] | None
     secrets: Mapping[str, Mapping[str, object]] | None
-    tools: Sequence[str] | Mapping[str, object] | None
+    tools: Sequence[object] | Mapping[str, object] | None
     packages: Sequence[str] | None
     venv: str | os.PathLike[str] | None
     allow_native: bool | None

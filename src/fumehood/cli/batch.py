@@ -1,0 +1,102 @@
+"""`fumehood batch`"""
+
+import os
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+
+from fumehood._base.errors import FumehoodError
+from fumehood._base.terminal import neutralise
+from fumehood.cli._parser import Parser
+from fumehood.cli._policy_flags import add_policy_flags, policy_from
+from fumehood.sandbox.batch import flow, tasks_file
+from fumehood.sandbox.batch.job import BAD, EARLIER, Job
+from fumehood.sandbox.batch.results_file import ResultsFile
+from fumehood.sandbox.policy.mounts import guard
+from fumehood.sandbox.policy.reading import Place
+from fumehood.sandbox.walls.limits import allow_many_descriptors
+from fumehood.sandbox.wasm.compiled import LANGUAGES
+
+_WORDS = {BAD: "bad lines", EARLIER: "done earlier"}
+
+
+def main(argv: list[str]) -> int:
+    flags = _parser().parse_args(argv)
+    policy = policy_from(vars(flags))
+    for path, what in ((flags.tasks, "the tasks"), (flags.output, "the results")):
+        guard(policy.mounts, path, what, Place() / "mounts")
+    # A pipe can be read only once, so there the total is not known.
+    is_pipe = os.path.exists(flags.tasks) and not os.path.isfile(flags.tasks)
+    total = None if is_pipe else sum(1 for _ in tasks_file.lines(flags.tasks))
+    if os.path.realpath(flags.tasks) == os.path.realpath(flags.output):
+        raise FumehoodError("--output must not be the file of tasks")
+    allow_many_descriptors()
+    with (
+        closing(ResultsFile(flags.output)) as results,
+        closing(flow.new_runner(policy, None, flags.jobs, ray=flags.ray)) as runner,
+    ):
+        job = Job(flags.tasks, results, policy, flags.lang)
+        progress = _Progress(job.tally, total)
+        try:
+            job.run(
+                runner,
+                lambda number, why: progress.say(f"{flags.tasks}, line {number}: skipped: {why}"),
+                progress.update,
+            )
+        except KeyboardInterrupt:
+            progress.say("Interrupted. The same command will resume.")
+            raise
+        finally:
+            progress.say(progress.summary())
+    return 2 if job.tally[BAD] else 0
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "batch",
+        "Run many programs, each in a sandbox of its own. Each line of TASKS is a JSON object "
+        "with an `id` and `code`. Each result is the JSON of `fumehood run` plus that `id`, "
+        "written as it finishes.\n\n"
+        "Tasks whose id is already in the output are not run again, so the same command resumes. "
+        "The exit status is 2 if a line was bad, and otherwise 0, however the programs ended.",
+        examples=["fumehood batch tasks.jsonl --output results.jsonl --timeout 5"],
+    )
+    parser.add_argument("tasks", metavar="TASKS.jsonl")
+    parser.add_argument("--output", required=True, metavar="RESULTS.jsonl")
+    parser.add_argument("--jobs", type=int, metavar="N", help="how many at once (default: by CPUs)")
+    parser.add_argument(
+        "--lang",
+        type=str.lower,
+        choices=LANGUAGES,
+        default="python",
+        help="where a task names none",
+    )
+    parser.add_argument(
+        "--ray", action="store_true", help="use the Ray cluster in RAY_ADDRESS, or on this machine"
+    )
+    add_policy_flags(parser)
+    return parser
+
+
+class _Progress:
+    """One line that is rewritten on a terminal, and a line now and then in a log."""
+
+    def __init__(self, tally: Counter[str], total: int | None) -> None:
+        self._tally, self._total = tally, total
+        self._start = self._shown = time.monotonic()
+        self._on_terminal = sys.stderr.isatty()
+
+    def summary(self) -> str:
+        count = f"{self._tally.total()}" + ("" if self._total is None else f"/{self._total}")
+        kinds = ", ".join(f"{n} {_WORDS.get(kind, kind)}" for kind, n in self._tally.most_common())
+        return f"{count} tasks in {time.monotonic() - self._start:.1f} s" + (kinds and f": {kinds}")
+
+    def update(self) -> None:
+        if time.monotonic() - self._shown >= (0.2 if self._on_terminal else 10):
+            self._shown = time.monotonic()
+            self.say(self.summary(), end="" if self._on_terminal else "\n")
+
+    def say(self, text: str, end: str = "\n") -> None:
+        erase = "\r\x1b[K" if self._on_terminal else ""
+        print(erase + neutralise(text, one_line=True), end=end, file=sys.stderr, flush=True)

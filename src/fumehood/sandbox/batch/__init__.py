@@ -1,0 +1,1 @@
+"""Many independent programs, each in a sandbox of its own."""

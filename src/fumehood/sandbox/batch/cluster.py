@@ -1,0 +1,87 @@
+"""Runs a batch's tasks on a Ray cluster, in sandboxes on its nodes."""
+
+import os
+import time
+import uuid
+from typing import Any
+
+from fumehood._base.errors import FumehoodError
+from fumehood.sandbox.batch.local import Pools
+from fumehood.sandbox.batch.task import Task
+from fumehood.sandbox.broker.tools import Tools
+from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.result import Result
+
+_LOST_NODES_PER_TASK = 10
+_RECOUNT_SECONDS = 5
+_TASKS_PER_PROCESSOR = 4
+
+# In a Ray worker: the pools of the batch that it last served.
+_serving: dict[str, Pools] = {}
+
+
+def _run_on_node(batch: str, setup: tuple[Policy, Tools | None], task: Task) -> Result | str:
+    """The result, or else why this node can start no sandbox."""
+    try:
+        if batch not in _serving:
+            while _serving:
+                _serving.popitem()[1].close()
+            # Checked again here, where its paths must exist and its mounts must be safe.
+            _serving[batch] = Pools(setup[0].replace(), setup[1], 1)
+        result = _serving[batch].run(task)
+        # A node that is going down may kill a sandbox first, which is not the program's doing.
+        killed = result.status == "crashed" and "signal 9" in (result.reason or "")
+        return _serving[batch].run(task) if killed else result
+    except FumehoodError as error:
+        return f"on the Ray node {os.uname().nodename}: {error}"
+
+
+class RayRunner:
+    def __init__(self, policy: Policy, tools: Tools | None, jobs: int | None) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            import ray
+        except ImportError:
+            raise SandboxError("Ray is not installed. Install fumehood's `ray` extra.") from None
+        self._ray: Any = ray
+        self._connected_here = not ray.is_initialized()
+        if self._connected_here:
+            try:
+                # "auto" joins the cluster in RAY_ADDRESS or on this machine, and never starts one.
+                ray.init(address="auto", logging_level="ERROR", log_to_driver=False)
+            except (ConnectionError, RuntimeError, ValueError) as error:
+                advice = "Start one with `ray start --head`, or set RAY_ADDRESS."
+                raise SandboxError(f"cannot join a Ray cluster. {advice} ({error})") from None
+        self._remote = self._ray.remote(num_cpus=1, max_retries=_LOST_NODES_PER_TASK)(_run_on_node)
+        self._batch, self._setup = uuid.uuid4().hex, ray.put((policy, tools))
+        self._jobs, self._capacity, self._recount = jobs, 1, 0.0
+        self._numbers: dict[Any, int] = {}
+
+    def capacity(self) -> int:
+        if not self._jobs and time.monotonic() >= self._recount:
+            processors = int(self._ray.cluster_resources().get("CPU", 0))
+            self._capacity = _TASKS_PER_PROCESSOR * max(processors, 1)
+            self._recount = time.monotonic() + _RECOUNT_SECONDS
+        return self._jobs or self._capacity
+
+    def submit(self, number: int, task: Task) -> None:
+        self._numbers[self._remote.remote(self._batch, self._setup, task)] = number
+
+    def collect(self) -> tuple[int, Result]:
+        try:
+            (ready,), _ = self._ray.wait(list(self._numbers))
+            outcome = self._ray.get(ready)
+        except self._ray.exceptions.RayError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            advice = "Every node needs this version of fumehood."
+            raise SandboxError(f"Ray could not run a task: {cause}. {advice}") from None
+        if isinstance(outcome, str):
+            raise SandboxError(outcome)
+        return self._numbers.pop(ready), outcome
+
+    def close(self) -> None:
+        for reference in self._numbers:
+            self._ray.cancel(reference)
+        if self._connected_here:
+            self._ray.shutdown()

@@ -1,0 +1,87 @@
+"""Feeds tasks to a runner, a bounded number at a time."""
+
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import closing
+from typing import Protocol
+
+from fumehood.sandbox.batch.cluster import RayRunner
+from fumehood.sandbox.batch.local import LocalRunner
+from fumehood.sandbox.batch.task import Task, read_task
+from fumehood.sandbox.broker.tools import Tools
+from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.result import Result
+
+_MOST_JOBS = 4096
+# How far later tasks may get ahead of a slow one whose result must come first.
+_LEAD_PER_SLOT = 64
+
+
+class Runner(Protocol):
+    def capacity(self) -> int:
+        """How many tasks it should hold at once."""
+
+    def submit(self, number: int, task: Task) -> None: ...
+
+    def collect(self) -> tuple[int, Result]:
+        """Wait for any one task."""
+
+    def close(self) -> None: ...
+
+
+def new_runner(policy: Policy, tools: Tools | None, jobs: int | None, *, ray: bool) -> Runner:
+    if jobs is not None and not 1 <= jobs <= _MOST_JOBS:
+        raise SandboxError(f"jobs must be between 1 and {_MOST_JOBS}")
+    return (RayRunner if ray else LocalRunner)(policy, tools, jobs)
+
+
+def as_finished(
+    runner: Runner, tasks: Iterable[Task], *, bounded_lead: bool = False
+) -> Generator[tuple[int, Result], None, None]:
+    """Each task's position and result, as it finishes."""
+    pending: dict[int, None] = {}  # The oldest first.
+
+    def collect() -> tuple[int, Result]:
+        position, result = runner.collect()
+        del pending[position]
+        return position, result
+
+    def must_wait(position: int) -> bool:
+        lead = position - next(iter(pending)) if bounded_lead else 0
+        return max(len(pending), lead // _LEAD_PER_SLOT) >= runner.capacity()
+
+    for position, task in enumerate(tasks):
+        runner.submit(position, task)
+        pending[position] = None
+        while pending and must_wait(position):
+            yield collect()
+    while pending:
+        yield collect()
+
+
+def map(
+    tasks: Iterable[str | Mapping[str, object]],
+    policy: Policy | None = None,
+    *,
+    jobs: int | None = None,
+    tools: Tools | None = None,
+    language: str = "python",
+    ray: bool = False,
+) -> Generator[Result, None, None]:
+    """Run each task in a sandbox of its own, `jobs` at a time, and yield the results in order.
+
+    A task is code, or a mapping with `code` and perhaps `inputs`, `stdin`, `timeout` and
+    `language`. Tasks are drawn only as they are needed. `ray` runs them on an existing cluster.
+    """
+    if isinstance(tasks, str):
+        raise SandboxError("map takes many tasks. Use `run` for one program.")
+    policy = policy or Policy()
+    early: dict[int, Result] = {}
+    due = 0
+    with closing(new_runner(policy, tools, jobs, ray=ray)) as runner:
+        checked = (read_task(task, policy, language) for task in tasks)
+        for position, result in as_finished(runner, checked, bounded_lead=True):
+            early[position] = result
+            while due in early:
+                yield early.pop(due)
+                due += 1

@@ -1,0 +1,50 @@
+"""A batch from a file of tasks to a file of results."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from fumehood._base.errors import FumehoodError
+from fumehood.sandbox.batch import flow, tasks_file
+from fumehood.sandbox.batch.results_file import ResultsFile
+from fumehood.sandbox.batch.task import Task, read_task
+from fumehood.sandbox.policy.model import Policy
+
+BAD, EARLIER = "bad", "earlier"
+
+
+class Job:
+    def __init__(self, path: str, results: ResultsFile, policy: Policy, language: str) -> None:
+        self._path, self._results, self._policy, self._language = path, results, policy, language
+        # Lines by what became of them: a result's status, BAD or EARLIER.
+        self.tally: Counter[str] = Counter()
+
+    def run(
+        self,
+        runner: flow.Runner,
+        on_bad_line: Callable[[int, str], None],
+        on_progress: Callable[[], None],
+    ) -> None:
+        ids: dict[int, tasks_file.TaskId] = {}
+
+        def tasks() -> Iterator[Task]:
+            position = 0
+            for number, line in tasks_file.lines(self._path):
+                try:
+                    task_id, fields = tasks_file.parse(line)
+                    task = read_task(fields, self._policy, self._language)
+                    is_new = self._results.claim(task_id, number)
+                except FumehoodError as error:
+                    self.tally[BAD] += 1
+                    on_bad_line(number, str(error))
+                    continue
+                if is_new:
+                    ids[position] = task_id
+                    position += 1
+                    yield task
+                else:
+                    self.tally[EARLIER] += 1
+
+        for position, result in flow.as_finished(runner, tasks()):
+            self._results.add(ids.pop(position), result)
+            self.tally[result.status] += 1
+            on_progress()

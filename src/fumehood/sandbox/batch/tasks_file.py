@@ -1,0 +1,55 @@
+"""Reads a batch's tasks from JSON Lines, a line at a time."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from fumehood._base.errors import FumehoodError
+from fumehood._base.units import format_size
+from fumehood.sandbox import values
+from fumehood.sandbox.batch.task import LARGEST
+
+TaskId = str | int
+
+_LONGEST_ID = 1000
+
+
+def lines(path: str) -> Iterator[tuple[int, str | None]]:
+    """Each line that is not blank, with its number. None stands for one that is too long."""
+    try:
+        with open(path, "rb") as raw:
+            utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            file = io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8", "surrogateescape")
+            for number, line in enumerate(iter(lambda: file.readline(LARGEST + 1), ""), start=1):
+                if len(line) > LARGEST:
+                    while line and not line.endswith("\n"):
+                        line = file.readline(LARGEST)
+                    yield number, None
+                # Files that were joined may have a byte order mark on any line.
+                elif line := line.lstrip("\ufeff").strip():
+                    yield number, line
+    except OSError as error:
+        raise FumehoodError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise FumehoodError(f"{path} is not valid UTF-16. Save it as UTF-8.") from None
+
+
+def parse(line: str | None) -> tuple[TaskId, dict[str, Any]]:
+    if line is None:
+        raise FumehoodError(f"it is longer than the limit of {format_size(LARGEST)}")
+    try:
+        fields = values.decode(line.encode())
+    except UnicodeError:
+        raise FumehoodError("it is not UTF-8 text") from None
+    except ValueError as error:
+        raise FumehoodError(f"it is not JSON: {getattr(error, 'msg', error)}") from None
+    if not isinstance(fields, dict):
+        raise FumehoodError('it is not an object such as {"id": 1, "code": "print(1)"}')
+    fields = {key.lower(): value for key, value in fields.items()} | fields
+    task_id = fields.get("id")
+    if type(task_id) not in (str, int) or len(str(task_id)) > _LONGEST_ID:
+        raise FumehoodError(
+            f"`id` must be a whole number, or text of up to {_LONGEST_ID} characters"
+        )
+    return fields["id"], fields

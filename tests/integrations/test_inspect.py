@@ -1,0 +1,60 @@
+import pytest
+
+pytest.importorskip("inspect_ai")
+
+import anyio
+from inspect_ai.util import OutputLimitExceededError, SandboxUserUnsupportedError
+from inspect_ai.util._sandbox import self_check
+from inspect_ai.util._sandbox.registry import registry_find_sandboxenv
+
+pytestmark = pytest.mark.usefixtures("bubblewrap")
+
+# Each creates an account as root, and a sandbox has one user, who is not root.
+NEED_ANOTHER_USER = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
+
+
+def in_sandbox(check, config=None):
+    async def main():
+        provider = registry_find_sandboxenv("fumehood")
+        environments = await provider.sample_init("test", config, {})
+        try:
+            await check(environments["default"])
+        finally:
+            await provider.sample_cleanup("test", config, environments, False)
+
+    anyio.run(main)
+
+
+@pytest.mark.parametrize("name", sorted(set(self_check.__all__) - NEED_ANOTHER_USER))
+def test_upstream_suite(name):
+    in_sandbox(getattr(self_check, name))
+
+
+@pytest.mark.parametrize("name", sorted(NEED_ANOTHER_USER))
+def test_another_user_is_refused_in_inspects_own_terms(name):
+    with pytest.raises(SandboxUserUnsupportedError):
+        in_sandbox(getattr(self_check, name))
+
+
+def test_a_scorer_can_use_the_sandbox_after_a_time_limit():
+    async def check(environment):
+        with anyio.move_on_after(3) as scope:
+            await environment.exec(["sh", "-c", "echo done > work; sleep 600"])
+        assert scope.cancelled_caught
+        assert await environment.read_file("work") == "done\n"
+
+    in_sandbox(check)
+
+
+def test_a_policy_file_sets_the_limits(tmp_path):
+    (tmp_path / "policy.toml").write_text('output = "1K"')
+
+    async def check(environment):
+        with pytest.raises(OutputLimitExceededError, match="1 KiB"):
+            await environment.exec(["yes"])
+
+    in_sandbox(check, str(tmp_path / "policy.toml"))
+
+
+def test_the_example(example):
+    assert example("inspect_task.py") == "success 1.0\n"

@@ -1,0 +1,72 @@
+import pytest
+
+pytest.importorskip("smolagents")
+
+from smolagents import CodeAgent
+
+from examples.smolagents_agent import ScriptedModel, population
+from fumehood import Policy, SandboxError
+from fumehood.integrations.smolagents import FumehoodExecutor
+
+
+def solve(*steps, policy=None, **variables):
+    """The agent's answer, and its memory of each step."""
+    executor = FumehoodExecutor(policy)
+    model = ScriptedModel(*steps)
+    with CodeAgent([population], model, executor=executor, verbosity_level=-1) as agent:
+        return agent.run("task", additional_args=variables), agent.memory.steps[1:]
+
+
+def test_the_code_runs_in_webassembly_with_tools_and_variables():
+    answer, steps = solve(
+        "import sys\nprint(sys.platform)\nn = population(town)\nn",
+        "final_answer(answer={'n': n + population(city='Brigadoon')})",
+        town="Avalon",
+    )
+    assert answer == {"n": 120_800}
+    assert "wasi" in steps[0].observations
+    assert steps[0].action_output == 120_000
+
+
+@pytest.mark.parametrize("clause", ["except Exception", "except"])
+def test_a_final_answer_is_not_swallowed(clause):
+    code = f"try:\n    final_answer('first')\n{clause}:\n    final_answer('second')"
+    assert solve(code)[0] == "first"
+
+
+def test_an_answer_that_is_not_data_comes_as_text():
+    assert solve("import fractions; final_answer(fractions.Fraction(1, 3))")[0] == "1/3"
+
+
+def test_the_model_sees_its_error_and_what_it_printed():
+    answer, steps = solve("x = 1\nprint('before')\npopulation('Atlantis')", "final_answer(x)")
+    assert answer == 1
+    assert "before" in steps[0].observations
+    assert "KeyError" in str(steps[0].error)
+
+
+def test_after_a_timeout_the_agent_goes_on_in_a_new_sandbox():
+    answer, steps = solve(
+        "x = 1\nwhile True: pass",
+        "final_answer(['x' in globals(), town, population(town)])",
+        policy=Policy(timeout=3),
+        town="Brigadoon",
+    )
+    assert "Variables from earlier steps are gone" in str(steps[0].error)
+    assert answer == [False, "Brigadoon", 800]
+
+
+def test_the_policys_rules_hold_for_the_agents_tools():
+    policy = Policy(tools={"population": {"arguments": {"city": {"choices": ["Avalon"]}}}})
+    answer, steps = solve("population('Brigadoon')", "final_answer(1)", policy=policy)
+    assert "tools.population.arguments.city" in str(steps[0].error)
+    assert answer == 1
+
+
+def test_a_variable_that_is_not_data_is_named():
+    with pytest.raises(SandboxError, match="variable picture"):
+        solve("1", picture=object())
+
+
+def test_the_example(example):
+    assert example("smolagents_agent.py") == "120800\n"

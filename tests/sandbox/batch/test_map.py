@@ -1,0 +1,34 @@
+import itertools
+
+import pytest
+
+import fumehood
+
+
+def test_results_come_in_the_order_of_the_tasks():
+    tasks = [
+        "import time; time.sleep(0.3); 0",
+        {"code": "n", "inputs": {"n": 1}},
+        "call_tool('two')",
+    ]
+    results = fumehood.map(tasks, jobs=3, tools={"two": lambda: 2})
+    assert [result.value for result in results] == [0, 1, 2]
+
+
+def test_no_task_sees_anothers_state():
+    code = "import os; seen = os.listdir(), 'x' in dir(); x = open('f', 'w'); seen"
+    assert [each.value for each in fumehood.map([code] * 6, jobs=1)] == [[[], False]] * 6
+
+
+def test_tasks_are_drawn_only_as_needed_even_behind_a_slow_one():
+    drawn = itertools.count()
+    tasks = ("1" if next(drawn) else "import time; time.sleep(4)" for _ in itertools.count())
+    results = fumehood.map(tasks, jobs=2)
+    assert next(results).ok
+    results.close()
+    assert next(drawn) <= 64 * 4 + 2
+
+
+def test_a_bad_task_raises():
+    with pytest.raises(fumehood.SandboxError, match="`code`"):
+        list(fumehood.map([{"cod": "1"}]))
