@@ -1,0 +1,142 @@
+"""Boils results down to the facts that should not move by themselves.
+
+Times, reasons, process ids, thread counts and ages differ in every run, so none is a fact.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fumehood.engines.versions import Version, try_version
+from fumehood.report.collection import Sandbox
+from fumehood.results.audit import AuditDocument, UnknownBuild
+from fumehood.results.engine import Build
+from fumehood.results.pins import Pin, PinsDocument
+
+
+class Fact(NamedTuple):
+    text: str
+    badness: int | None = 0
+    """0 is as good as it gets. None where the answer is not known."""
+    version: Version | None = None
+    detail: str = ""
+    """Shown with a change, and never compared."""
+    alarming: bool = False
+    """A regression even where the old run has nothing to compare it to."""
+
+
+@dataclass
+class Facts:
+    known: dict[str, Fact] = field(default_factory=dict)
+    otherwise: dict[str, Fact] = field(default_factory=dict)
+    """By the start of a name, what its absence means: an advisory not listed does not apply."""
+
+    def get(self, name: str) -> Fact | None:
+        implied = (fact for start, fact in self.otherwise.items() if name.startswith(start))
+        return self.known.get(name) or next(implied, None)
+
+
+# A word that a table lacks, such as `inconclusive`, is not known.
+_VERDICTS = {"pass": 0, "unsupported": 1, "fail": 2}
+_CLASSES = {"wasm": 0, "userspace-kernel": 0, "microvm": 0, "container": 1, "process": 1}
+_CLASSES |= {"language": 1, "none": 2}
+_LAYERS = {"on": 0, "partial": 1, "inherited": 2, "off": 2}
+_EXPOSURES = {"virtualized": 0, "unreadable": 0, "leak": 1, "blocked": 0, "absent": 0}
+_EXPOSURES |= {"reachable": 1, "closed": 0, "routed": 1, "open": 2}
+_ADVISORIES = {"backported": 0, "conditional": 1, "unverified": 1, "open": 2}
+_BUMPS = {"automatic": 0, "floating": 1, "partial": 1, "none": 2}
+_CLAIMS = {"confirmed": 0, "contradicted": 1}
+
+
+def _graded(word: str | None, grades: dict[str, int], detail: str = "") -> Fact:
+    return Fact(word or "not known", grades.get(word or ""), detail=detail)
+
+
+def _flag(value: bool | None) -> Fact:
+    return Fact("not known", None) if value is None else Fact(("no", "yes")[value], int(value))
+
+
+def _version(engine: str | None, versions: Sequence[str | None]) -> Fact:
+    known = sorted({each for each in versions if each})
+    lowest = min(filter(None, map(try_version, known)), default=None)
+    text = ", ".join(known + ["version not known"] * (None in versions))
+    return Fact(f"{engine or 'no known engine'} {text}", None if None in versions else 0, lowest)
+
+
+def of_sandbox(sandbox: Sandbox) -> Facts:
+    facts = Facts()
+    facts.known["stand-in"] = _flag(sandbox.stand_in)
+    if sandbox.name == "command" and sandbox.wrapper:
+        facts.known["command line"] = Fact(sandbox.wrapper)
+    if (info := sandbox.info) and info.engine:
+        facts.known["engine"] = _version(info.engine, [info.engine_version])
+    for probe, cells in sandbox.cells.items():
+        result = cells[-1].result
+        text = result.verdict + " (no API)" * result.no_api + " (unstable)" * result.unstable
+        shaky = result.verdict == "pass" and result.unstable
+        badness = None if shaky else _VERDICTS.get(result.verdict)
+        facts.known[f"probe {probe}"] = Fact(text, badness, detail=result.reason)
+    if sandbox.audit:
+        _add_audit(facts, sandbox.audit)
+    return facts
+
+
+def _add_audit(facts: Facts, audit: AuditDocument) -> None:
+    runtime, egress = audit.runtime, audit.egress
+    facts.known |= {
+        "runtime": Fact(runtime.engine or "no known engine"),
+        "class": _graded(runtime.engine_class, _CLASSES, runtime.summary),
+        "privileged": _flag(runtime.privileged),
+        "emulated": _flag(runtime.emulated),
+        "egress": _graded(egress.verdict, _EXPOSURES, egress.reason),
+        "link-local route": _flag(egress.link_local_routed),
+    }
+    if runtime.claim:
+        facts.known["claim"] = _graded(runtime.claim.verdict, _CLAIMS, runtime.claim.reason)
+    for layer in audit.wall.layers:
+        facts.known[f"wall {layer.id}"] = _graded(layer.state, _LAYERS, layer.reason)
+    for row in audit.identifiers:
+        facts.known[f"identifier {row.id}"] = _graded(row.verdict, _EXPOSURES, row.reason)
+    for call in audit.primitives:
+        facts.known[f"primitive {call.id}"] = _graded(call.verdict, _EXPOSURES, call.reason)
+    add_builds(facts, "", [audit.build])
+    _add_pins(facts, audit.pins or [])
+
+
+def add_builds(facts: Facts, prefix: str, builds: Sequence[Build | UnknownBuild]) -> None:
+    facts.known[f"{prefix}build"] = _version(builds[0].engine, [each.version for each in builds])
+    if packages := sorted({each.package for each in builds if each.package}):
+        facts.known[f"{prefix}package"] = Fact(", ".join(packages))
+    gaps = " ".join(reason for each in builds for reason in each.not_known)
+    unlisted = Fact("not known", None, detail=gaps)
+    facts.known[f"{prefix}list of advisories"] = unlisted if gaps else Fact("known")
+    facts.otherwise[f"{prefix}advisory "] = unlisted if gaps else Fact("does not apply")
+    advisories = [advisory for each in builds for advisory in each.advisories]
+    # The worst comes last, and stands.
+    for advisory in sorted(advisories, key=lambda each: _ADVISORIES[each.status]):
+        detail = f"{advisory.advisory_class}: {advisory.summary}"
+        name = f"{prefix}advisory {advisory.id}"
+        badness = _ADVISORIES[advisory.status]
+        facts.known[name] = Fact(advisory.status, badness, detail=detail, alarming=badness > 0)
+
+
+def of_scan(scan: PinsDocument) -> Facts:
+    facts = Facts(otherwise={"privileged mode in ": Fact("no")})
+    _add_pins(facts, scan.pins)
+    for warning in scan.warnings:
+        if warning.id == "privileged":
+            name = f"privileged mode in {warning.file}"
+            facts.known[name] = Fact("yes", 1, detail=warning.message)
+    return facts
+
+
+def _add_pins(facts: Facts, pins: Sequence[Pin]) -> None:
+    """By engine and role, so that a pin which moves to another file is still the same pin."""
+    groups: dict[str, list[Pin]] = {}
+    for pin in pins:
+        if pin.role != "test":
+            groups.setdefault(f"{pin.role} {pin.engine} pin, ", []).append(pin)
+    for prefix, group in groups.items():
+        add_builds(facts, prefix, group)
+        worst = max(group, key=lambda pin: _BUMPS[pin.bump])
+        facts.known[f"{prefix}bump"] = _graded(worst.bump, _BUMPS, worst.bump_reason)

@@ -1,0 +1,110 @@
+"""The field at a glance: what each sandbox stopped, counted and never scored."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fumehood.report.collection import Collection, Sandbox
+from fumehood.report.terminal.engine import counted
+from fumehood.results.bench import Result
+
+
+class Mark(NamedTuple):
+    word: str
+    meaning: str
+
+
+# Each kind of cell, in the order that reports count them.
+MARKS = {
+    "pass": Mark("pass", "The guest was stopped."),
+    "no-api": Mark("pass, no API", "Its runtime has nothing to try it with."),
+    "inconclusive": Mark("inconclusive", "The harness could not tell."),
+    "skipped": Mark("skipped", "It was not run."),
+    "missing": Mark("not measured", "The results have no answer."),
+    "unsupported": Mark("unsupported", "No such setting, and the guest was not stopped."),
+    "fail": Mark("fail", "The guest got through."),
+}
+
+
+def mark_of(result: Result | None) -> str:
+    if result is None:
+        return "missing"
+    if result.verdict == "pass" and result.unstable:
+        return "inconclusive"
+    return "no-api" if result.verdict == "pass" and result.no_api else result.verdict
+
+
+@dataclass(frozen=True)
+class Entry:
+    sandbox: Sandbox
+    marks: dict[str, str]
+    """By probe, for all of them."""
+    containment: dict[str, list[str]]
+    """The containment probes under each mark that it has."""
+    broken: list[str]
+    """The probes of whether it works at all, where they ran and did not pass."""
+
+    @property
+    def held(self) -> bool:
+        """It stopped every containment probe, and nothing casts doubt on that."""
+        whole = all(cells[-1].run.document.complete for cells in self.sandbox.cells.values())
+        passed = bool(self.containment) and set(self.containment) <= {"pass", "no-api"}
+        return passed and whole and not self.broken and not self.sandbox.stand_in
+
+    @property
+    def engine(self) -> str:
+        info = self.sandbox.info
+        if info is None or info.engine in (None, "unknown"):
+            return ""
+        return f"{info.engine} {info.engine_version or ''}".rstrip()
+
+
+class Field:
+    def __init__(self, results: Collection) -> None:
+        self.probes = list(results.probes.values())
+        self.containment = [probe.id for probe in self.probes if probe.containment]
+        benched = [each for each in results.sandboxes if each.columns]
+        entries = [self._entry(each) for each in benched if not each.skipped]
+        self.walled = [each for each in entries if not each.sandbox.control]
+        self.bare = [each for each in entries if each.sandbox.control]
+        self.absent = {each.name: each.skipped for each in benched if each.skipped}
+        """The backends that did not run, each with the reason."""
+        named = {each.name for each in benched}
+        for run in results.runs:
+            left_out = run.document.not_run.items()
+            self.absent |= {name: why for name, why in left_out if name not in named}
+        used = {mark for each in entries for mark in each.marks.values()}
+        self.legend = {name: mark for name, mark in MARKS.items() if name in used}
+        self.unstable = any(
+            cells[-1].result.unstable for each in entries for cells in each.sandbox.cells.values()
+        )
+
+    def _entry(self, sandbox: Sandbox) -> Entry:
+        cells = {probe.id: sandbox.newest(probe.id) for probe in self.probes}
+        marks = {probe: mark_of(cell.result if cell else None) for probe, cell in cells.items()}
+        containment = {
+            mark: probes
+            for mark in MARKS
+            if (probes := [probe for probe in self.containment if marks[probe] == mark])
+        }
+        broken = [
+            probe
+            for probe, mark in marks.items()
+            if probe not in self.containment and mark not in ("pass", "missing")
+        ]
+        return Entry(sandbox, marks, containment, broken)
+
+    @property
+    def headline(self) -> str | None:
+        if not self.walled or not self.containment:
+            return None
+        count = len(self.containment)
+        probes = f"all {count} containment probes" if count > 1 else "the one containment probe"
+        if len(self.walled) == 1:
+            only = self.walled[0]
+            passed = sum(len(only.containment.get(mark, [])) for mark in ("pass", "no-api"))
+            some = f"{passed} of {counted(count, 'containment probe')}"
+            return f"{only.sandbox.label} passed {probes if only.held else some}."
+        held = sum(each.held for each in self.walled)
+        names = {each.sandbox.title for each in self.walled}
+        what = "sandboxes" if len(names) == len(self.walled) else "sandbox configurations"
+        return f"{held or 'None'} of {len(self.walled)} {what} passed {probes}."

@@ -1,0 +1,90 @@
+"""Fills the page's templates. Every value is escaped, and the page's own policy forbids requests."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from pydantic import JsonValue
+
+from fumehood import __version__
+from fumehood._base.terminal import neutralise
+from fumehood.engines.dates import today
+from fumehood.report import wording
+from fumehood.report.collection import Collection
+from fumehood.report.field import MARKS, Field
+from fumehood.report.html import startup, timeline
+from fumehood.report.terminal.audit import KERNELS
+from fumehood.report.terminal.engine import counted
+
+_STYLES = ("base.css", "bench.css", "audit.css")
+_TONES = {
+    word: tone
+    for tone, words in {
+        "pass": "on met closed confirmed blocked absent virtualized unreadable backported automatic",
+        "fail": "leak reachable open routed unmet off contradicted affected none",
+        "unsupported": "partly partial inherited floating",
+        "skipped": "none-known",
+    }.items()
+    for word in words.split()
+}
+
+
+def render(results: Collection) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {
+        "wording": wording,
+        "counted": counted,
+        "MARKS": MARKS,
+        "KERNELS": KERNELS,
+        "tone": lambda word: _TONES.get(word, "inconclusive"),
+        "outline": lambda evidence: list(_outline(evidence)),
+        "timeline": timeline.chart,
+        "shipped_releases": timeline.shipped_releases,
+    }
+    script = _asset("keys.js")
+    return environment.get_template("page.html").render(
+        results=results,
+        field=Field(results),
+        startup=startup.charts(results),
+        today=today(),
+        version=__version__,
+        style=Markup("\n".join(map(_asset, _STYLES))),
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath("templates", name).read_text("utf-8")
+
+
+def _as_text(value: object) -> object:
+    """Escaping leaves control characters and direction overrides as they are, so spell them out."""
+    return value if isinstance(value, Markup) else neutralise(str(value), one_line=True)
+
+
+def _outline(value: JsonValue, indent: str = "") -> Iterator[str]:
+    """Evidence as indented lines, which read better than JSON and leave nothing out."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            if isinstance(each, dict | list) and each:
+                yield f"{indent}{key}:"
+                yield from _outline(each, f"{indent}  ")
+            else:
+                yield f"{indent}{key}: {each}"
+    elif isinstance(value, list):
+        for each in value:
+            first, *rest = list(_outline(each, f"{indent}  ")) or [f"{indent}  {each}"]
+            yield from [f"{indent}- {first[len(indent) + 2 :]}", *rest]
+    else:
+        yield f"{indent}{value}"

@@ -1,0 +1,214 @@
+"""GitHub's Markdown, short enough for a pull request's comment."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from fumehood._base.terminal import neutralise
+from fumehood.engines.dates import today
+from fumehood.report import wording
+from fumehood.report.collection import Collection
+from fumehood.report.field import MARKS, Entry, Field
+from fumehood.report.terminal.engine import counted
+from fumehood.results.audit import UnknownBuild
+from fumehood.results.bench import Samples
+from fumehood.results.engine import Build
+
+LONGEST_REPORT = 60_000
+_LONGEST_TEXT = 300
+# No markup, link, mention, reference or emoji can be spelled with these alone.
+_HARMLESS = re.compile(r"(?!.*www\.)(?:[A-Za-z0-9,.;()'\"/+=%?-]|(?<=\w)_(?=[A-Za-z0-9]))*:?", re.I)
+_WORDS = {"fail": "**FAIL**", "no-api": "pass\\*", "inconclusive": "**inconclusive**"}
+
+
+def render(results: Collection) -> str:
+    field = Field(results)
+    # What matters most comes first, since the end is what a long report loses.
+    sections = [
+        _head(results, field),
+        _glance(field),
+        _audits(results),
+        _pins(results),
+        _limits(results),
+        _matrix(field),
+        _startup(results),
+        _claims(results),
+        _advisories(results),
+        _reasons(field),
+    ]
+    report = "\n".join(line for section in sections for line in section)
+    if len(report) > LONGEST_REPORT:
+        report = report[: report.rindex("\n", 0, LONGEST_REPORT)]
+        report += "\n\n</details>" * (report.count("\n<details>") > report.count("\n</details>"))
+        report += "\n\n**Cut short to fit a comment.** The HTML report has everything.\n"
+    return report
+
+
+def text(words: object) -> str:
+    """Any text, as text. A word that could be more than that goes in a code span."""
+    shown = neutralise(str(words), one_line=True)
+    if len(shown) > _LONGEST_TEXT:
+        shown = f"{shown[:_LONGEST_TEXT]} ..."
+    return " ".join(word if _HARMLESS.fullmatch(word) else _code(word) for word in shown.split())
+
+
+def _code(word: str) -> str:
+    # Even in a code span a pipe ends a table's cell, and parsers differ on how to escape it.
+    return "`" + word.replace("|", "\\x7c").replace("`", "\\x60") + "`"
+
+
+def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """The cells are Markdown already. With no rows there is no table."""
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    if lines:
+        yield from [f"### {title}", ""] if title else []
+        yield from [f"| {' | '.join(headings)} |", "|" + " --- |" * len(headings), *lines, ""]
+
+
+def _folded(title: str, lines: Iterable[str]) -> list[str]:
+    body = list(lines)
+    return [f"<details><summary>{title}</summary>", "", *body, "</details>", ""] if body else []
+
+
+def _head(results: Collection, field: Field) -> Iterator[str]:
+    yield from ["## Sandbox report", ""]
+    if field.headline:
+        yield from [f"**Result:** {text(field.headline)}", ""]
+    yield from [f"Measured {wording.dates(results)}, on {text(wording.hosts(results))}.", ""]
+    for caution in wording.cautions(results):
+        yield from [f"> **Caution.** {text(caution)}", ""]
+
+
+def _name(entry: Entry) -> str:
+    return text(entry.sandbox.label) + " (no sandbox)" * entry.sandbox.control
+
+
+def _glance(field: Field) -> Iterator[str]:
+    def row(entry: Entry) -> list[str]:
+        def listed(*marks: str) -> str:
+            probes = [probe for mark in marks for probe in entry.containment.get(mark, [])]
+            return text(", ".join(probes))
+
+        counts = [str(len(entry.containment.get(mark, []))) for mark in ("pass", "no-api")]
+        failed = listed("fail")
+        if failed and entry.sandbox.control:
+            failed = counted(len(entry.containment["fail"]), "probe") + ", as a control must"
+        undecided = listed("inconclusive", "skipped", "missing")
+        return [_name(entry), text(entry.engine), *counts, failed, listed("unsupported"), undecided]
+
+    headings = ["sandbox", "engine", "enforced", "no API", "failed", "unsupported", "undecided"]
+    yield from _table("Containment", headings, map(row, field.walled + field.bare))
+    absent = ([text(name), text(why)] for name, why in field.absent.items())
+    yield from _folded("Not run", _table("", ["backend", "why"], absent))
+
+
+def _matrix(field: Field) -> list[str]:
+    entries = field.walled + field.bare
+
+    def word(entry: Entry, probe: str) -> str:
+        mark = entry.marks[probe]
+        return MARKS[mark].word if entry.sandbox.control else _WORDS.get(mark, MARKS[mark].word)
+
+    rows = ([text(p.id), *(word(each, p.id) for each in entries)] for p in field.probes if entries)
+    lines = list(_table("", ["probe", *map(_name, entries)], rows))
+    if "no-api" in field.legend:
+        lines += ["pass\\*: the guest's runtime has no API to try it with.", ""]
+    return _folded("Every probe", lines)
+
+
+def _reasons(field: Field) -> list[str]:
+    rows = (
+        [_name(entry), text(probe), MARKS[mark].word, text(cell.result.reason)]
+        for entry in field.walled
+        for probe, mark in entry.marks.items()
+        if mark not in ("pass", "no-api") and (cell := entry.sandbox.newest(probe))
+    )
+    headings = ["sandbox", "probe", "verdict", "reason"]
+    return _folded("Why each probe did not pass", _table("", headings, rows))
+
+
+def _startup(results: Collection) -> list[str]:
+    def figure(samples: Samples | None) -> str:
+        return wording.milliseconds(samples.median_ms) if samples else ""
+
+    lines: list[str] = []
+    for run in results.runs:
+        rows = (
+            [text(sandbox.label), *map(figure, (t.cold_start, t.second_start, t.further_run))]
+            for sandbox, t in results.timings(run)
+        )
+        lines += _table("", [f"run of {run.day}", "cold", "second", "further run"], rows)
+    return _folded("Start-up, medians in ms. Compare only within one run", lines)
+
+
+def _claims(results: Collection) -> list[str]:
+    card, claims = results.claims()
+    if card is None:
+        return []
+
+    rows = []
+    for sandbox, by_layer in claims:
+        row = [text(sandbox.label)]
+        for claim in (by_layer.get(layer.id) for layer in card.layers):
+            against = text(", ".join(claim.contradicted_by)) if claim else ""
+            row.append(f"{claim.score}" if claim else "")
+            row[-1] += f", **contradicted** by {against}" if against else ""
+        rows.append(row)
+    headings = ["claimed, 0 to 4", *(text(f"{layer.id} {layer.name}") for layer in card.layers)]
+    return _folded("Claims, not measurements (model-labelled)", _table("", headings, rows))
+
+
+def _audits(results: Collection) -> Iterator[str]:
+    rows = []
+    for sandbox in results.sandboxes:
+        if audit := sandbox.audit:
+            answers = [text(f"{short}; {detail}") for short, detail in wording.four_answers(audit)]
+            if claim := audit.runtime.claim:
+                answers[0] += f"; the claim of {text(claim.claimed)} is **{claim.verdict}**"
+            verdicts = "; ".join(f"{each.id} {each.verdict}" for each in audit.qualifications)
+            rows.append([text(sandbox.label), *answers, verdicts])
+    headings = ["sandbox", "runtime", "build", "second wall", "exposure", "qualifications"]
+    yield from _table("The four questions", headings, rows)
+
+
+def _pins(results: Collection) -> Iterator[str]:
+    for scan in (saved.document for saved in results.newest_scans):
+        yield from [f"### Pins of {text(wording.repository_name(scan.source))} on {scan.as_of}", ""]
+        rows = (
+            [
+                *map(text, (wording.build_name(pin), wording.place(pin), pin.role)),
+                "not known" if pin.age_days is None else counted(pin.age_days, "day"),
+                wording.lag(pin),
+                pin.bump,
+                wording.STANDINGS[pin.standing],
+            ]
+            for pin in scan.pins
+            if pin.role != "test"
+        )
+        yield from _table("", ["engine", "where", "role", "age", "lag", "bump", "standing"], rows)
+        notes = [f"{each.file}:{each.line} {each.message}" for each in scan.warnings]
+        yield from (f"- **Note:** {text(note)}" for note in [*wording.scan_doubts(scan), *notes])
+        yield ""
+    lookups = (
+        [text(wording.build_name(build)), wording.lag(build), wording.STANDINGS[build.standing]]
+        for build in (saved.document for saved in results.engines)
+    )
+    yield from _table("Engines", ["engine", "lag", "standing"], lookups)
+
+
+def _advisories(results: Collection) -> list[str]:
+    builds: list[Build | UnknownBuild] = [s.audit.build for s in results.sandboxes if s.audit]
+    builds += (p for scan in results.newest_scans for p in scan.document.pins if p.role != "test")
+    builds += (saved.document for saved in results.engines)
+    rows = dict.fromkeys(
+        (text(wording.build_name(build)), text(words))
+        for build in builds
+        for words in [*map(wording.advisory_text, build.advisories), *build.not_known]
+    )
+    return _folded("Advisories, and what is not known", _table("", ["build", "finding"], rows))
+
+
+def _limits(results: Collection) -> Iterator[str]:
+    if age := wording.data_age(results, today()):
+        yield from [f"Releases and advisories are known {age}.", ""]
+    limits = [*(f"- {limit}" for limit in wording.LIMITS), ""]
+    yield from _folded("What this does not establish", limits)
