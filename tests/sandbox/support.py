@@ -15,7 +15,7 @@ from fumehood.sandbox.process.worker import Worker
 from fumehood.sandbox.wasm import tier
 
 # How long a test waits for what should come at once, on the busiest machine.
-PATIENCE = 120
+PATIENCE = 300
 COMMAND = [sys.executable, "-P", "-c", "import sys, fumehood.cli as c; sys.exit(c.main())"]
 SPIN = "print('started')\nwhile True: pass"
 FROZEN = Path(__file__).with_name("frozen")

@@ -66,6 +66,10 @@ def test_memory_is_limited_and_the_session_survives():
     assert box.run("1 + 1").value == 2
 
 
+def test_small_objects_that_fill_memory_end_as_the_limit_too():
+    assert run("x = []\nwhile True: x.append([1] * 3)", Policy(memory="48M")).status == "memory"
+
+
 def test_a_large_value_is_never_copied_to_the_host():
     box = Sandbox()
     result = box.run("b'x' * (60 << 20)")
@@ -78,6 +82,7 @@ def test_the_workers_own_copies_count_against_its_memory():
     box = Sandbox(Policy(memory="128M"))
     result = box.run("import sys; sys.modules['wit_world'].ask('x' * (45 << 20))")
     assert result.status in ("memory", "crashed")
+    assert "protocol" not in result.reason  # The copy never got as far as the supervisor.
     assert not result.session_alive
 
 

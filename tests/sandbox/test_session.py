@@ -55,6 +55,8 @@ def test_stdin_is_given_or_ends_at_once():
     for stdin in ("é\n", "é\n".encode(), io.StringIO("é\n")):
         assert run("input()", stdin=stdin).value == "é"
     assert run("import sys; len(sys.stdin.read())", stdin="x" * 300_000).value == 300_000
+    with pytest.raises(SandboxError, match="stdin is text, bytes or a file"):
+        run("input()", stdin=["a"])
 
 
 def test_the_first_line_streams_before_exit_and_cancel_stops_a_hog():

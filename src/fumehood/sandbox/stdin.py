@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from fumehood.sandbox.errors import SandboxError
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, Any
@@ -17,6 +19,8 @@ class Input:
         self.descriptor: int | None = None
         data: Any = b"" if source is None else source
         if not isinstance(data, str | bytes | bytearray):
+            if not hasattr(data, "fileno"):
+                raise SandboxError(f"stdin is text, bytes or a file, not {type(data).__name__}")
             try:
                 self.descriptor, data = data.fileno(), b""
             except OSError:  # A file in memory.

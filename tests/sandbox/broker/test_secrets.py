@@ -83,6 +83,24 @@ def test_the_value_never_follows_a_redirect_to_another_host(server, other_server
     assert [each.path for each in seen if VALUE in str(each.headers)] == ["/a", "/b"]
 
 
+@pytest.mark.parametrize("spelling", ["http://%31{}", "/\\1{}", "http:///1{}", "http://u@1{}"])
+def test_a_redirect_that_clients_read_differently_counts_as_another_host(
+    server, other_server, spelling
+):
+    hosts = [server.host, other_server.host]
+    policy = Policy(allow_hosts=hosts, secrets={"KEY": {"hosts": hosts, "value": VALUE}})
+    server.redirect("/", spelling.format(other_server.host.removeprefix("1")))
+    code = """
+import http.client, os
+for host in hosts:
+    client = http.client.HTTPConnection(host)
+    client.request("GET", "/", headers={"Authorization": os.environ["KEY"]})
+    client.getresponse()
+"""
+    assert run(code, policy, inputs={"hosts": [*hosts, other_server.host]}).ok
+    assert [each.headers["Authorization"] for each in other_server.seen] == [PLACEHOLDER, VALUE]
+
+
 @pytest.mark.parametrize(
     "echo", [VALUE, quote(VALUE), quote(VALUE, safe=""), base64.b64encode(VALUE.encode()).decode()]
 )

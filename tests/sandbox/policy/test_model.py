@@ -52,6 +52,7 @@ REFUSED = [
     ({"memory": "1,5G"}, "memory: '1,5G' is not a size"),
     ({"files": True}, "files: expected a whole number"),
     ({"allow_native": "false"}, "without quotes"),
+    ({"env": {"A": "\ud800"}}, "env.A: must not hold a lone surrogate"),
     ({"env": {"A=B": "c"}}, "env.A=B: not a name"),
     ({"env": {str(n): "" for n in range(1001)}}, "the limit is 1000"),
     ({"event_log": "missing/log"}, "event_log: there is no folder"),

@@ -13,7 +13,7 @@ from fumehood.sandbox.broker.errand import Answer
 from fumehood.sandbox.broker.secrets import Vault
 from fumehood.sandbox.broker.ticket import Denied, Failed, Ticket, over
 from fumehood.sandbox.broker.transport import Headers, Request, Response
-from fumehood.sandbox.policy.hosts import DEFAULT_PORTS, METHODS, Address, HostRule, address
+from fumehood.sandbox.policy.hosts import METHODS, Address, HostRule, address
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.policy.secrets import BROKERS_HEADERS, HEADER_NAME
 
@@ -22,6 +22,8 @@ _MOST_HEADERS = 200
 _LARGEST_RESPONSE_HEADERS = 1 << 16
 # Some servers take the method or the path from these, which would get round a rule.
 _OVERRIDES = re.compile(r"x-(http-)?method(-override)?|x-(original|rewrite)-url")
+# In a Location: backslashes, controls, and too many or too few slashes.
+_DOUBTFUL = re.compile(r"[^?#]*[\\\x00-\x1f]|(\w+:)?///|\w+:(?!//)")
 
 Origin = tuple[str, int]
 
@@ -29,8 +31,8 @@ Origin = tuple[str, int]
 class Gateway:
     def __init__(self, policy: Policy, vault: Vault) -> None:
         self._policy, self._vault = policy, vault
-        # Where a chain of redirects that has changed host leads next.
-        self._redirected: set[Origin] = set()
+        # Where a chain of redirects that has changed host leads next. None stands for anywhere.
+        self._redirected: set[Origin | None] = set()
 
     def request(self, question: dict[str, Any], ticket: Ticket) -> Answer:
         request = self._read(question)
@@ -50,8 +52,9 @@ class Gateway:
             if other.limited and url.host != other.host and address(other.host) in addresses:
                 _refuse_overrides(other, request.headers)
         ticket.facts["addresses"] = [str(each) for each in addresses]
-        crossed = (url.host, url.port) in self._redirected
-        self._redirected.discard((url.host, url.port))
+        hop = {(url.host, url.port), None}
+        crossed = not hop.isdisjoint(self._redirected)
+        self._redirected -= hop
         headers = self._with_secrets(request, addresses, crossed, ticket)
         ticket.allow()
         limit = self._policy.response_size
@@ -107,14 +110,9 @@ class Gateway:
         url = request.url
         for name, value in response.headers:
             if 300 <= response.status < 400 and name.lower() in ("location", "uri"):
-                try:
-                    target = urlsplit(urljoin(f"{url.scheme}://{url.authority}/", value.strip()))
-                    port = target.port or DEFAULT_PORTS.get(target.scheme, 0)
-                    host = destination.parse_url(f"http://{target.netloc.rpartition('@')[2]}").host
-                except (ValueError, Denied):
-                    continue
-                if crossed or (host, port) != (url.host, url.port):
-                    self._redirected.add((host, port))
+                origin = _origin_of(value.strip(), url)
+                if crossed or origin != (url.host, url.port):
+                    self._redirected.add(origin)
 
     def _answer(self, request: Request, response: Response) -> Answer:
         scrub = self._vault.scrub_data
@@ -130,6 +128,18 @@ class Gateway:
             "headers": scrub(headers),
             "body": body,
         }
+
+
+def _origin_of(location: str, base: destination.Url) -> Origin | None:
+    """None where the guest's client might read `location` otherwise than we do."""
+    if _DOUBTFUL.match(location):
+        return None
+    try:
+        target = urlsplit(urljoin(f"{base.scheme}://{base.authority}/", location))
+        url = destination.parse_url(f"{target.scheme}://{target.netloc}")
+    except (ValueError, Denied):
+        return None
+    return url.host, url.port
 
 
 def _read_headers(given: object) -> Headers:

@@ -77,6 +77,10 @@ class Place:
             raise self.error(f"expected text, not {_kind(value)}")
         if not value or "\0" in value:
             raise self.error("must not be empty or hold a NUL character")
+        try:
+            value.encode(errors="surrogateescape")
+        except UnicodeError:
+            raise self.error("must not hold a lone surrogate") from None
         return value
 
     def flag(self, value: object) -> bool:
