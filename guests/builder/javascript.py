@@ -41,7 +41,12 @@ def _componentize(scratch: Path) -> bytes:
         raise _Unbuildable(f"it needs Node.js {_OLDEST_NODE} or later, and this is {version}")
     # The lock file pins each package by its hash. None of their install scripts is needed.
     _run(scratch, "npm", "ci", "--ignore-scripts", "--include=dev", "--no-audit", "--no-fund")
-    amended = engine.amend((scratch / _ENGINE).read_bytes(), (_SOURCE / "engine.wat").read_text())
+    try:
+        amended = engine.amend(
+            (scratch / _ENGINE).read_bytes(), (scratch / "engine.wat").read_text()
+        )
+    except (OSError, ValueError) as error:
+        raise _Unbuildable(f"npm did not install the expected engine: {error}") from None
     (scratch / "engine.wasm").write_bytes(amended)
     _run(scratch, "node", "build/componentize.js")
     os.makedirs(built.FOLDER, exist_ok=True)

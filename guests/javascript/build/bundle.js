@@ -1,8 +1,9 @@
 import { build } from "esbuild";
+import { unicodeRanges } from "./unicode.js";
 
 // A program may assign to any global, and `URL = "..."` must not break fetch.
-const KEPT_GLOBALS = `AbortController AbortSignal Blob Headers Map Promise Request Response Set
-  TextDecoder TextEncoder URL`.split(/\s+/);
+const KEPT_GLOBALS = `AbortController AbortSignal Blob Headers Map Promise RegExp Request
+  Response Set TextDecoder TextEncoder URL`.split(/\s+/);
 
 // What the bundled libraries get when they ask for one of Node's modules.
 const OURS = {
@@ -16,6 +17,10 @@ const standIns = {
   setup(builder) {
     builder.onResolve({ filter: /^(abort-controller|process\/|util\/)$/ }, ({ path }) => ({
       path: `${process.cwd()}/${OURS[path]}`,
+    }));
+    builder.onResolve({ filter: /^unicode-ranges$/ }, ({ path }) => ({ path, namespace: "made" }));
+    builder.onLoad({ filter: /./, namespace: "made" }, () => ({
+      contents: `export default ${JSON.stringify(unicodeRanges())}`,
     }));
   },
 };

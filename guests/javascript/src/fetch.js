@@ -1,6 +1,7 @@
 // `fetch` through the broker. A redirect comes back here, and its next hop is a new request.
 
-import { nextTurn, scheduling } from "./loop.js";
+import { nextTurn } from "./loop.js";
+import { deadlines } from "./web.js";
 import { ask, encode, limits } from "./wire.js";
 
 const MOST_REDIRECTS = 20;
@@ -9,22 +10,9 @@ const WITHOUT_BODY = [204, 205, 304];
 const CREDENTIALS = ["authorization", "cookie", "proxy-authorization"];
 const COMPRESSIONS = ["gzip", "deflate"];
 
-// No timer fires while we wait for the broker, so it is told how long to try.
-const deadlines = new WeakMap();
-
-/** AbortSignal.timeout. Its timer does not keep a run going. */
-export function timeoutSignal(milliseconds) {
-  const controller = new AbortController();
-  const expire = () =>
-    controller.abort(new DOMException("The operation was aborted due to timeout", "TimeoutError"));
-  scheduling.setTimeout(expire, milliseconds).unref();
-  deadlines.set(controller.signal, { time: performance.now() + milliseconds, expire });
-  return controller.signal;
-}
-
 export async function fetch(resource, options) {
   const given = resource instanceof Request ? resource : undefined;
-  const { signal, redirect = "follow", ...rest } = options ?? {};
+  const { signal = given?.signal, redirect = "follow", ...rest } = options ?? {};
   const request = new Request(given ?? absolute(resource), rest);
   let hop = {
     url: new URL(request.url),
@@ -60,6 +48,7 @@ function failure(message, code) {
 async function exchange({ url, method, headers, body }, signal) {
   await nextTurn();
   signal?.throwIfAborted();
+  // No timer fires while we wait for the broker, so it is told how long to try.
   const deadline = deadlines.get(signal);
   const timeout = deadline && Math.max(deadline.time - performance.now(), 1) / 1000;
   const question = { method, url: url.href.split("#")[0], headers: [...headers], timeout };
@@ -81,7 +70,9 @@ function nextHop(hop, status, url) {
   return { url, headers, method: "GET", body: new Uint8Array() };
 }
 
-function responseFrom({ status, reason, headers, body }, hop, redirected) {
+function responseFrom(answer, hop, redirected) {
+  const { status, reason, headers } = answer;
+  let { body } = answer;
   const encoding = new Headers(headers).get("content-encoding")?.toLowerCase();
   if (hop.method === "HEAD" || WITHOUT_BODY.includes(status)) body = null;
   else if (COMPRESSIONS.includes(encoding)) {
@@ -91,5 +82,6 @@ function responseFrom({ status, reason, headers, body }, hop, redirected) {
   return Object.defineProperties(response, {
     url: { value: hop.url.href.split("#")[0] },
     redirected: { value: redirected },
+    clone: { value: () => responseFrom(answer, hop, redirected) },
   });
 }

@@ -3,8 +3,10 @@
 import "./prelude.js";
 import "./stack.js";
 import "./inspection.js";
+import "./text/intl.js";
+import "./web.js";
 import { console } from "./console.js";
-import { fetch, timeoutSignal } from "./fetch.js";
+import { fetch } from "./fetch.js";
 import { queueMicrotask, scheduling } from "./loop.js";
 import { builtin } from "./modules.js";
 import { Buffer } from "./node/buffer.js";
@@ -15,7 +17,6 @@ const ours = { Buffer, call_tool, console, fetch, process, queueMicrotask, ToolD
 for (const [name, value] of Object.entries({ ...ours, ...scheduling, global: globalThis })) {
   Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
 }
-AbortSignal.timeout = timeoutSignal;
 process.getBuiltinModule = builtin;
 
 delete globalThis.Atomics;

@@ -181,7 +181,7 @@ export async function drain() {
     const wait = timers.length ? timers[0].due - now() : 0;
     if (hasTasks()) await settle();
     else if (wait > 0 && !immediates.length) await pause(Math.ceil(wait));
-    for (const time = now(); timers[0]?.due <= time; ) await fire(timers.shift());
+    for (const time = now(); timers[0]?.due <= time;) await fire(timers.shift());
     for (const entry of immediates.splice(0)) await fire(entry);
   }
 }

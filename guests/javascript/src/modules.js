@@ -5,7 +5,7 @@ import { builtins } from "./node/builtins.js";
 import { existsSync, readFileSync, statSync } from "./node/fs-sync.js";
 import { HOOKS, rewrite } from "./rewrite.js";
 import * as session from "./session.js";
-import { excerpt, register } from "./stack.js";
+import { locate, register } from "./stack.js";
 
 const evaluate = eval;
 const ENDINGS = ["", ".js", ".cjs", ".mjs", ".json", "/index.js"];
@@ -98,8 +98,7 @@ function rewriteOrExplain(source, filename, options) {
     if (!error?.loc) throw error;
     const { line, column } = error.loc;
     const clean = new SyntaxError(error.message.replace(/ \(\d+:\d+\)$/, ""));
-    clean.stack = `${excerpt(filename, source, line, column + 1)}${clean.stack}`;
-    throw clean;
+    throw locate(clean, { filename, source, line, column: column + 1 });
   }
 }
 

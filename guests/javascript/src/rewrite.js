@@ -4,6 +4,7 @@
 import { Parser } from "acorn";
 import { full, recursive } from "acorn-walk";
 import { Edits } from "./edits.js";
+import { expandProperties, usesProperties } from "./text/properties.js";
 
 export const HOOKS = "$fumehood";
 
@@ -19,7 +20,9 @@ function parse(source) {
     try {
       return Parser.parse(source, { ...OPTIONS, sourceType: "module" });
     } catch (asModule) {
-      throw asModule.pos > asScript.pos || /sourceType/.test(asScript.message) ? asModule : asScript;
+      throw asModule.pos > asScript.pos || /sourceType/.test(asScript.message)
+        ? asModule
+        : asScript;
     }
   }
 }
@@ -59,6 +62,16 @@ class Rewriter {
     this.edits = new Edits(source);
     if (source.startsWith("#!")) this.edits.replace(0, 2, "//");
     if (source.includes("import")) full(this.tree, (node) => this.importExpression(node));
+    if (/\\p\{/i.test(source)) full(this.tree, (node) => this.regularExpression(node));
+  }
+
+  regularExpression({ regex, start, end }) {
+    if (!regex || !usesProperties(regex.pattern, regex.flags)) return;
+    this.edits.replace(
+      start,
+      end,
+      `/${expandProperties(regex.pattern, regex.flags)}/${regex.flags}`,
+    );
   }
 
   importExpression({ type, start, end, meta }) {
@@ -149,7 +162,8 @@ class Rewriter {
     if (!this.assigned) {
       this.assigned = new Set();
       full(this.tree, (node) => {
-        if (!/^(AssignmentExpression|UpdateExpression|For(In|Of)Statement)$/.test(node.type)) return;
+        if (!/^(AssignmentExpression|UpdateExpression|For(In|Of)Statement)$/.test(node.type))
+          return;
         for (const each of namesIn(node.left ?? node.argument)) this.assigned.add(each);
       });
     }
@@ -162,7 +176,12 @@ class Rewriter {
     const VariableDeclaration = (node) => {
       if (node.kind === "var") for (const name of namesIn(node)) this.locals.add(name);
     };
-    recursive(statement, null, { Function: skip, Class: skip, Expression: skip, VariableDeclaration });
+    recursive(statement, null, {
+      Function: skip,
+      Class: skip,
+      Expression: skip,
+      VariableDeclaration,
+    });
   }
 
   shareLocals() {
@@ -190,7 +209,9 @@ export function rewrite(source, session) {
   const rewriter = new Rewriter(source);
   const { tree, edits, prologue } = rewriter;
   for (const statement of tree.body) {
-    const node = MODULE_SYNTAX.test(statement.type) ? rewriter.moduleStatement(statement) : statement;
+    const node = MODULE_SYNTAX.test(statement.type)
+      ? rewriter.moduleStatement(statement)
+      : statement;
     if (!node || !session) continue;
     if (node.type.endsWith("Declaration")) rewriter.declaration(node, session);
     else if (session.lasts) rewriter.nestedVariables(node);

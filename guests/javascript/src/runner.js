@@ -1,7 +1,7 @@
 // Runs one program until nothing of it is left to run, and reports how it ended.
 
 import { inspect } from "node-inspect-extracted";
-import { isOutOfMemory, keepBuffers, peek, rejections } from "./engine.js";
+import { isOutOfMemory, keepBuffers, pause, peek, rejections } from "./engine.js";
 import * as loop from "./loop.js";
 import { compileProgram } from "./modules.js";
 import { beginRun, exitNow, exitStatus, process } from "./node/process.js";
@@ -18,11 +18,18 @@ export async function handle(message) {
   keepBuffers();
   try {
     const request = decode(message);
-    return request.warm_up ? "{}" : await new Run(request).reply();
+    return await (request.warm_up ? warmUp() : new Run(request).reply());
   } catch (error) {
     if (isOutOfMemory(error)) return OUT_OF_MEMORY;
     throw error;
   }
+}
+
+/** Touches the memory that every run needs, while nobody is waiting. */
+async function warmUp() {
+  compileProgram("let warm = 0; warm", "<warm-up>", { lasts: false }).start();
+  await pause(0);
+  return "{}";
 }
 
 class Run {

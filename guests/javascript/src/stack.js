@@ -9,11 +9,12 @@ const engineCapture = Error.captureStackTrace;
 
 // By the name that the engine knows each under.
 const programs = new Map();
+const located = new WeakMap();
 
 /** Returns the comment that makes the engine's frames name this program. */
 export function register(filename, edits) {
   const name = `program-${programs.size}`;
-  programs.set(name, { filename, edits });
+  programs.set(name, { filename, edits, source: edits.source });
   return `\n//# sourceURL=${name}`;
 }
 
@@ -23,7 +24,8 @@ function* userFrames(text) {
     const program = programs.get(name);
     const place = program?.edits.trace(Number(line), Number(column));
     // The engine names a function that has no name after what surrounds it.
-    if (place) yield { ...place, ...program, callee: /<$/.test(callee) ? "" : callee.split("/").pop() };
+    if (place)
+      yield { ...place, ...program, callee: /<$/.test(callee) ? "" : callee.split("/").pop() };
   }
 }
 
@@ -36,18 +38,26 @@ function format(error, text) {
   return [Error.prototype.toString.call(error), ...rows].join("\n");
 }
 
-/** The line of source at a place, marked as Node marks it. */
-export function excerpt(filename, source, line, column) {
-  const text = source.split(LINE_BREAK, line)[line - 1] ?? "";
-  if (text.length > LONGEST_EXCERPT) return `${filename}:${line}\n\n`;
-  return `${filename}:${line}\n${text}\n${text.slice(0, column - 1).replace(/[^\t]/g, " ")}^\n\n`;
+/** Notes the place that a syntax error is about, which is not the place where it was made. */
+export function locate(error, place) {
+  const own = `    at ${place.filename}:${place.line}:${place.column}`;
+  setStack(
+    error,
+    error.stack.replace(/$/m, () => `\n${own}`),
+  );
+  located.set(error, place);
+  return error;
 }
 
-/** The excerpt for the place in the user's code where an error was made. */
+/** The user's line that an error comes from, marked as Node marks it. */
 export function excerptFor(error) {
   if (!Error.isError(error)) return "";
-  const [frame] = userFrames(engineStack.get.call(error));
-  return frame ? excerpt(frame.filename, frame.edits.source, frame.line, frame.column) : "";
+  const place = located.get(error) ?? userFrames(engineStack.get.call(error)).next().value;
+  if (!place) return "";
+  const { filename, source, line, column } = place;
+  const text = source.split(LINE_BREAK, line)[line - 1] ?? "";
+  if (text.length > LONGEST_EXCERPT) return "";
+  return `${filename}:${line}\n${text}\n${text.slice(0, column - 1).replace(/[^\t]/g, " ")}^\n\n`;
 }
 
 function setStack(target, value) {

@@ -3,7 +3,8 @@
 import { inspect } from "node-inspect-extracted";
 
 // The East Asian scripts and the emoji, which take two columns of a terminal.
-const WIDE = /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\uff01-\uff60\u{1f300}-\u{1faff}]/gu;
+const WIDE =
+  /[\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\uff01-\uff60\u{1f300}-\u{1faff}]/gu;
 
 const isObject = (value) => Object(value) === value;
 const widthOf = (text) => [...text].length + (text.match(WIDE)?.length ?? 0);
@@ -34,7 +35,9 @@ function rowsOf(data, wanted) {
 
 export function drawTable(data, columns) {
   const rows = rowsOf(data, columns);
-  const widths = rows[0].map((_, at) => rows.reduce((most, row) => Math.max(most, widthOf(row[at])), 0));
+  const widths = rows[0].map((_, at) =>
+    rows.reduce((most, row) => Math.max(most, widthOf(row[at])), 0),
+  );
   const rule = (left, middle, right) =>
     left + widths.map((width) => "─".repeat(width + 2)).join(middle) + right;
   const pad = (text, at) => text + " ".repeat(widths[at] - widthOf(text));

@@ -35,7 +35,8 @@ function revive(_, value, { source }) {
   const [tag, other] = typeof value === "object" && value !== null ? Object.keys(value) : [];
   if (other !== undefined || typeof value?.[tag] !== "string") return value;
   if (tag === "$float" && /^(NaN|-?Infinity)$/.test(value.$float)) return Number(value.$float);
-  if (tag === "$bytes" && /^[\w+/]*=*$/.test(value.$bytes)) return Buffer.from(value[tag], "base64");
+  if (tag === "$bytes" && /^[\w+/]*=*$/.test(value.$bytes))
+    return Buffer.from(value[tag], "base64");
   return value;
 }
 

@@ -7,7 +7,15 @@ import { at, attempt, nameOf, release, systemError } from "./wasi.js";
 
 export const constants = {
   ...{ F_OK: 0, X_OK: 1, W_OK: 2, R_OK: 4, COPYFILE_EXCL: 1 },
-  ...{ O_RDONLY: 0, O_WRONLY: 1, O_RDWR: 2, O_CREAT: 64, O_EXCL: 128, O_TRUNC: 512, O_APPEND: 1024 },
+  ...{
+    O_RDONLY: 0,
+    O_WRONLY: 1,
+    O_RDWR: 2,
+    O_CREAT: 64,
+    O_EXCL: 128,
+    O_TRUNC: 512,
+    O_APPEND: 1024,
+  },
 };
 
 // Each call copies its data, so a large file goes in pieces.
@@ -56,7 +64,9 @@ export function closeSync(descriptor) {
 
 export function readSync(descriptor, buffer, offset, length, position) {
   if (typeof offset === "object" && offset !== null) ({ offset, length, position } = offset);
-  const target = bytesOf(buffer).subarray(offset ?? 0).subarray(0, length ?? Infinity);
+  const target = bytesOf(buffer)
+    .subarray(offset ?? 0)
+    .subarray(0, length ?? Infinity);
   if (descriptor === 0) {
     const data = stdio.read(target.length);
     target.set(data);
@@ -82,7 +92,9 @@ export function writeSync(descriptor, data, ...rest) {
   const position = isText ? rest[0] : rest[2];
   const bytes = isText
     ? toBytes(data, rest[1])
-    : toBytes(data).subarray(rest[0] ?? 0).subarray(0, rest[1] ?? Infinity);
+    : toBytes(data)
+        .subarray(rest[0] ?? 0)
+        .subarray(0, rest[1] ?? Infinity);
   if (descriptor === 1 || descriptor === 2) stdio.write(descriptor, bytes);
   else using(descriptor, "write", (entry) => writeAll(entry, bytes, position));
   return bytes.length;
@@ -91,7 +103,7 @@ export function writeSync(descriptor, data, ...rest) {
 function writeAll(entry, bytes, position) {
   const { file, append } = entry;
   const start = Number(append ? file.stat().size : isGiven(position) ? position : entry.position);
-  for (let done = 0; done < bytes.length; ) {
+  for (let done = 0; done < bytes.length;) {
     const piece = bytes.subarray(done, done + LARGEST_PIECE);
     done += Number(attempt("write", undefined, () => file.write(piece, start + done)));
   }

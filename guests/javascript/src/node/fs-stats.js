@@ -1,4 +1,4 @@
-const MODES = { "directory": 0o040755, "regular-file": 0o100644, "symbolic-link": 0o120777 };
+const MODES = { directory: 0o040755, "regular-file": 0o100644, "symbolic-link": 0o120777 };
 
 class Typed {
   #type;

@@ -99,7 +99,7 @@ function entriesOf(name) {
     try {
       stream = listed.readDirectory();
       const entries = [];
-      for (let entry; (entry = stream.readDirectoryEntry()); ) {
+      for (let entry; (entry = stream.readDirectoryEntry());) {
         entries.push(new Dirent(entry.type, entry.name, name));
       }
       return entries.sort((a, b) => (a.name < b.name ? -1 : 1));
@@ -122,7 +122,8 @@ export function readdirSync(given, options) {
 
 /** With `recursive`, returns the first folder that it had to make. */
 export function mkdirSync(name, options) {
-  if (!options?.recursive) return at("mkdir", name, (folder, rest) => folder.createDirectoryAt(rest));
+  if (!options?.recursive)
+    return at("mkdir", name, (folder, rest) => folder.createDirectoryAt(rest));
   if (statSync(name, { throwIfNoEntry: false })?.isDirectory()) return undefined;
   const full = path.resolve(nameOf(name));
   const first = path.dirname(full) === "/" ? undefined : mkdirSync(path.dirname(full), options);
@@ -161,4 +162,5 @@ export function symlinkSync(target, name) {
   at("symlink", name, (folder, rest) => folder.symlinkAt(nameOf(target), rest));
 }
 
-export const readlinkSync = (name) => at("readlink", name, (folder, rest) => folder.readlinkAt(rest));
+export const readlinkSync = (name) =>
+  at("readlink", name, (folder, rest) => folder.readlinkAt(rest));

@@ -89,7 +89,15 @@ function fileHandle(name, flags) {
 }
 
 export const promises = { constants: files.constants, open: withPromise(fileHandle) };
-export const fs = { ...files, ...paths, createReadStream, createWriteStream, Dirent, Stats, promises };
+export const fs = {
+  ...files,
+  ...paths,
+  createReadStream,
+  createWriteStream,
+  Dirent,
+  Stats,
+  promises,
+};
 
 for (const [fullName, call] of Object.entries({ ...files, ...paths })) {
   const name = fullName.replace(/Sync$/, "");

@@ -1,7 +1,11 @@
 // The `util` package, brought up to date. It is CommonJS because the `assert` package requires it.
 
-const { format, formatWithOptions, inspect, stripVTControlCharacters } =
-  require("node-inspect-extracted");
+const {
+  format,
+  formatWithOptions,
+  inspect,
+  stripVTControlCharacters,
+} = require("node-inspect-extracted");
 const { callbackify, deprecate, inherits, promisify, types } = require("util");
 
 function isDeepStrictEqual(a, b) {

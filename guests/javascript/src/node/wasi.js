@@ -6,27 +6,27 @@ import { hostCall } from "../engine.js";
 
 // WASI's name: Node's code, Linux's number, and Node's words.
 const ERRORS = {
-  "access": ["EACCES", 13, "permission denied"],
+  access: ["EACCES", 13, "permission denied"],
   "bad-descriptor": ["EBADF", 9, "bad file descriptor"],
-  "busy": ["EBUSY", 16, "resource busy or locked"],
+  busy: ["EBUSY", 16, "resource busy or locked"],
   "cross-device": ["EXDEV", 18, "cross-device link not permitted"],
-  "exist": ["EEXIST", 17, "file already exists"],
+  exist: ["EEXIST", 17, "file already exists"],
   "file-too-large": ["EFBIG", 27, "file too large"],
   "illegal-byte-sequence": ["EILSEQ", 84, "illegal byte sequence"],
   "insufficient-memory": ["ENOMEM", 12, "not enough memory"],
   "insufficient-space": ["ENOSPC", 28, "no space left on device"],
-  "invalid": ["EINVAL", 22, "invalid argument"],
-  "io": ["EIO", 5, "i/o error"],
+  invalid: ["EINVAL", 22, "invalid argument"],
+  io: ["EIO", 5, "i/o error"],
   "is-directory": ["EISDIR", 21, "illegal operation on a directory"],
-  "loop": ["ELOOP", 40, "too many symbolic links encountered"],
+  loop: ["ELOOP", 40, "too many symbolic links encountered"],
   "name-too-long": ["ENAMETOOLONG", 36, "name too long"],
   "no-entry": ["ENOENT", 2, "no such file or directory"],
   "not-directory": ["ENOTDIR", 20, "not a directory"],
   "not-empty": ["ENOTEMPTY", 39, "directory not empty"],
   "not-permitted": ["EPERM", 1, "operation not permitted"],
-  "quota": ["EDQUOT", 122, "disk quota exceeded"],
+  quota: ["EDQUOT", 122, "disk quota exceeded"],
   "read-only": ["EROFS", 30, "read-only file system"],
-  "unsupported": ["ENOTSUP", 95, "operation not supported"],
+  unsupported: ["ENOTSUP", 95, "operation not supported"],
 };
 
 // The granted folders, each with a final slash, the innermost first.

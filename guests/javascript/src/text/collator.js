@@ -1,0 +1,47 @@
+// Orders Latin text as English does: by letter, then by accent, then by case. Other scripts
+// follow, by code point. The engine alone would put "Z" before "a".
+
+// Unicode's default order for ASCII, but for the letters, which come after these.
+const BEFORE_LETTERS = "\t\n\v\f\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$0123456789";
+const ACCENTS = /[\u0300-\u036f]/g;
+// Wide enough for any number that a double holds exactly.
+const NUMBER_WIDTH = 20;
+const MOST_KEYS_KEPT = 10_000;
+
+const weights = Object.fromEntries(
+  [...BEFORE_LETTERS].map((each, index) => [each, String.fromCharCode(index + 1)]),
+);
+const order = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
+
+function keysOf(text, numeric) {
+  if (/[^\0-\x7f]/.test(text)) text = text.normalize("NFD");
+  if (numeric) text = text.replace(/\d+/g, (digits) => digits.padStart(NUMBER_WIDTH, "0"));
+  const bare = text.replace(ACCENTS, "");
+  return {
+    letters: bare.toLowerCase().replace(/[\0-`{-~]/g, (each) => weights[each] ?? ""),
+    accents: text.toLowerCase(),
+    // Small letters come first, and they have the higher code points.
+    cases: bare,
+  };
+}
+
+export function Collator(_locales, { numeric = false, sensitivity = "variant" } = {}) {
+  const byAccent = sensitivity === "variant" || sensitivity === "accent";
+  const byCase = sensitivity === "variant" || sensitivity === "case";
+  // Sorting meets each text many times.
+  const kept = new Map();
+  function keys(text) {
+    if (kept.size > MOST_KEYS_KEPT) kept.clear();
+    if (!kept.has(text)) kept.set(text, keysOf(text, numeric));
+    return kept.get(text);
+  }
+  function compare(first, second) {
+    const [a, b] = [keys(String(first)), keys(String(second))];
+    return (
+      order(a.letters, b.letters) ||
+      (byAccent ? order(a.accents, b.accents) : 0) ||
+      (byCase ? order(b.cases, a.cases) : 0)
+    );
+  }
+  return Object.assign(Object.create(Collator.prototype), { compare });
+}
