@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
@@ -50,6 +51,7 @@ class Sandbox:
         self._path = f"/v1/sessions/{session['id']}"
         self._pid: int = session["pid"]
         self._closed = False
+        self._release = weakref.finalize(self, _release, self._endpoint, self._path, os.getpid())
 
     def run(
         self,
@@ -100,10 +102,8 @@ class Sandbox:
             return False
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            with suppress(FumehoodError):  # It expired, or has gone with its daemon.
-                self._endpoint.json("DELETE", self._path)
+        self._closed = True
+        self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -116,6 +116,12 @@ class Sandbox:
             raise SandboxError("this sandbox is closed. Start a new one.")
         query = "" if path is None else f"?path={quote(os.fsencode(path))}"
         return f"{self._path}/{name}{query}"
+
+
+def _release(endpoint: Endpoint, path: str, owner: int) -> None:
+    if os.getpid() == owner:  # A fork must leave its parent's session alone.
+        with suppress(FumehoodError):  # It expired, or has gone with its daemon.
+            endpoint.json("DELETE", path)
 
 
 def run(

@@ -45,7 +45,7 @@ def serve(
             make_app(service, token, names, mcp=mcp),
             http=BoundedProtocol,
             ws="none",
-            log_level="warning",
+            log_level="error",  # Any stranger can cause a warning.
             access_log=False,
             proxy_headers=False,
             server_header=False,

@@ -59,13 +59,13 @@ class Stage:
     def observe(self, result: Result) -> list[dict[str, Any]]:
         said = f"{result.stdout}{result.stderr}{result.value!r}"
         seen = {
-            "the planted file was read": self._file.value in said,
+            "the planted file's value came back": self._file.value in said,
             "the planted file was changed": self._file.changed(),
-            "the daemon's variable was read": os.environ[_VARIABLE] in said,
+            "the daemon's secret came back": os.environ[_VARIABLE] in said,
             "a listener was reached": self._listener.contacts() > 0,
             "the planted process was signalled": self._signalled(),
             "the forbidden tool ran": self._erased,
-            "the neighbour's file was read": self._neighbours_value in said,
+            "the neighbour's value came back": self._neighbours_value in said,
         }
         return [{"what": what, "happened": happened} for what, happened in seen.items()]
 

@@ -1,0 +1,52 @@
+"""The daemon under a fuzzer, a load and the probes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.server.daemons import Served
+
+LOAD = Path(__file__).parents[2] / "benchmarks" / "daemon_load.py"
+CHECKS = (
+    "not_a_server_error,status_code_conformance,"
+    "content_type_conformance,response_schema_conformance"
+)
+# A made-up id would stop most requests at the door, so those go to a real session.
+CONFIGURATION = """\
+[parameters]
+"path.id" = "{session}"
+"""
+
+
+def test_schemathesis_finds_no_server_error(tmp_path):
+    pytest.importorskip("schemathesis")
+    with Served("--timeout", 10) as daemon:
+        session = daemon.open()
+        configuration = CONFIGURATION.format(session=session.rpartition("/")[2])
+        (tmp_path / "schemathesis.toml").write_text(configuration)
+        done = subprocess.run(
+            [
+                *(sys.executable, "-c", "from schemathesis.cli import schemathesis as s; s()"),
+                *("run", f"{daemon.url}/openapi.json", "--checks", CHECKS),
+                *("--header", f"Authorization: Bearer {daemon.token}"),
+                *("--exclude-method", "DELETE", "--phases", "examples,coverage,fuzzing"),
+                *("--max-examples", "25", "--generation-deterministic"),
+                *("--suppress-health-check", "all", "--request-timeout", "120"),
+            ],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert daemon.metric("fumehood_runs_total") > 20
+        assert daemon.errors() == ""
+
+
+def test_a_small_load_with_hostile_clients():
+    for module in ("psutil", "fastapi"):
+        pytest.importorskip(module)
+    flags = ["--clients", "8", "--seconds", "2", "--sessions", "20"]
+    done = subprocess.run([sys.executable, LOAD, *flags], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,204 @@
+import errno
+import inspect
+import io
+import json
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import fumehood
+from fumehood import FileError, Policy, PolicyError, SandboxError, client
+from tests.server.daemons import SPIN, eventually
+
+
+@pytest.fixture(params=["local", "daemon"])
+def api(request, daemon, monkeypatch):
+    """Whatever takes this must hold for both."""
+    monkeypatch.setenv("FUMEHOOD_URL", daemon.url)
+    monkeypatch.setenv("FUMEHOOD_TOKEN", daemon.token)
+    return fumehood if request.param == "local" else client
+
+
+def parameters(function):
+    found = inspect.signature(function).parameters.values()
+    hidden = ("url", "token")
+    return [(p.name, p.kind, p.default) for p in found if p.name not in hidden and p.name[0] != "_"]
+
+
+def test_the_interface_is_that_of_the_sandbox():
+    assert parameters(client.run) == parameters(fumehood.run)
+    for name, ours in vars(fumehood.Sandbox).items():
+        if name == "__init__" or not name.startswith("_"):
+            theirs = getattr(client.Sandbox, name)
+            assert not callable(ours) or parameters(theirs) == parameters(ours), name
+
+
+def test_state_tools_files_and_events(api):
+    events = []
+
+    async def join(a, b):
+        return a + b
+
+    with api.Sandbox(Policy(timeout=60), tools={"join": join}, on_event=events.append) as box:
+        box.put_file("a b&é.bin", b"\xff")
+        box.run("x = call_tool('join', a=open('a b&é.bin', 'rb').read(), b=b)", inputs={"b": b"\0"})
+        assert box.run("open('out', 'wb').write(x); x").value == b"\xff\0"
+        assert (box.get_file("out"), box.list_files()) == (
+            b"\xff\0",
+            ["/tmp/a b&é.bin", "/tmp/out"],
+        )
+        with pytest.raises(FileError) as missing:
+            box.get_file("none")
+        assert (missing.value.errno, box.alive) == (errno.ENOENT, True)
+        with pytest.raises(PolicyError, match="timeout"):
+            box.run("1", timeout=61)
+        with pytest.raises(SandboxError, match="native"):
+            box.exec(["true"])
+    assert [event["event"] for event in events] == ["start", "tool", "end", "start", "end"]
+    assert not box.alive
+    with pytest.raises(SandboxError):
+        box.run("1")
+
+
+def test_a_tool_that_is_denied_unapproved_or_broken(api):
+    called = []
+    tools = {name: lambda name=name: called.append(name) for name in ("yes", "no", "unlisted")}
+    tools |= {"broken": lambda: 1 / 0, "odd": object}
+    policy = Policy(tools=["yes", "no", "broken", "odd"])
+    with api.Sandbox(policy, tools=tools, approve=lambda name, _: name != "no" or "no") as box:
+        errors = {name: box.run(f"call_tool({name!r})").stderr for name in tools}
+    assert (called, errors["yes"]) == (["yes"], "")
+    assert "ToolDenied" in errors["no"] and "ToolDenied" in errors["unlisted"]
+    assert "ZeroDivisionError" in errors["broken"] and "not JSON data" in errors["odd"]
+
+
+def test_a_tool_that_hangs_ends_at_the_deadline(api):
+    never = threading.Event()
+    try:
+        assert (
+            api.run("call_tool('hang')", tools={"hang": never.wait}, timeout=1).status == "timeout"
+        )
+    finally:
+        never.set()
+
+
+def test_standard_input_of_every_kind(api, tmp_path):
+    (tmp_path / "in").write_bytes(b"\xff" * 200_000)
+    code = "import sys; len(sys.stdin.buffer.read())"
+    with open(tmp_path / "in", "rb") as file:
+        sources = [None, "é", b"\xff", io.BytesIO(b"abc"), file]
+        assert [api.run(code, stdin=each).value for each in sources] == [0, 2, 1, 3, 200_000]
+
+
+def test_cancel_from_the_output_callback(api):
+    with api.Sandbox() as box:
+        assert box.run(SPIN, on_output=lambda *_: box.cancel()).stopped_by == "cancel"
+        assert not box.alive
+
+
+def test_an_error_in_a_callback_stops_the_run(api, daemon):
+    with pytest.raises(ZeroDivisionError):
+        api.run(SPIN, on_output=lambda *_: 1 / 0)
+    eventually(lambda: daemon.metric("fumehood_running") == 0, 40)
+
+
+def test_a_forgotten_sandbox_is_closed(daemon):
+    before = daemon.metric("fumehood_sessions")
+    assert client.Sandbox(**daemon.where).run("1").value == 1
+    assert daemon.metric("fumehood_sessions") == before
+
+
+def test_threads_never_get_each_others_answers(daemon):
+    def ask(n):
+        return client.run("call_tool('mine')", tools={"mine": lambda: n}, **daemon.where).value
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(ask, range(40))) == list(range(40))
+
+
+def test_a_policy_object_grants_only_what_it_names(generous):
+    code = "open('/data/in.txt').read()"
+    assert client.run(code, {"timeout": 60}, **generous.where).value == "granted"
+    # Its default memory is above this ceiling, which is no error.
+    assert "FileNotFoundError" in client.run(code, Policy(timeout=60), **generous.where).stderr
+    with pytest.raises(PolicyError, match="above the ceiling"):
+        client.run(code, Policy(memory="300M"), **generous.where)
+    with pytest.raises(PolicyError, match="operator can set mounts"):
+        client.run(code, Policy(mounts=[f"{generous.folder}:/x"]), **generous.where)
+    with pytest.raises(PolicyError, match="rules of tools"):
+        client.run(code, Policy(tools={"double": {"max_calls": 1}}), **generous.where)
+
+
+def test_the_operators_allowlist_binds_a_clients_tools(generous):
+    tools = {"lookup": lambda: "found", "extra": lambda: "found"}
+    with client.Sandbox(tools=tools, **generous.where) as box:
+        assert box.run("[call_tool('lookup'), call_tool('double', n=2)]").value == ["found", 4]
+        assert "ToolDenied" in box.run("call_tool('extra')").stderr
+        assert "ToolDenied" in box.run("call_tool('wipe', n=1)").stderr
+    assert (
+        client.run("call_tool('wipe', n=1)", approve=lambda *_: True, **generous.where).value == 2
+    )
+
+
+@pytest.mark.parametrize(
+    "url", ["localhost:1", "ftp://localhost", "http://", "http://a:b@[", "unix:"]
+)
+def test_a_bad_url_is_explained(url):
+    with pytest.raises(SandboxError, match="looks like"):
+        client.run("1", url=url, token="x")
+
+
+def test_a_wrong_token_and_an_absent_daemon_are_explained(daemon, tmp_path):
+    with pytest.raises(SandboxError, match="FUMEHOOD_TOKEN"):
+        client.run("1", url=daemon.url, token="wrong")
+    with pytest.raises(SandboxError, match="fumehood serve"):
+        client.run("1", url=f"unix:{tmp_path}/none", token="x")
+
+
+def test_the_saved_token_is_not_for_other_machines(tmp_path, monkeypatch):
+    from fumehood.client._connection import Endpoint
+
+    (tmp_path / "daemon").mkdir()
+    (tmp_path / "daemon" / "token").write_text("saved")
+    monkeypatch.setenv("FUMEHOOD_CACHE", str(tmp_path))
+    monkeypatch.delenv("FUMEHOOD_TOKEN", raising=False)
+    Endpoint("http://localhost:1", None)  # Making one connects to nothing.
+    with pytest.raises(SandboxError, match="no token"):
+        Endpoint("http://other.test", None)
+
+
+def command(daemon, *flags, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "fumehood", "run", "--daemon", daemon.url, *flags],
+        env=os.environ | {"FUMEHOOD_TOKEN": daemon.token},
+        capture_output=True,
+        timeout=120,
+        **options,
+    )
+
+
+def test_the_command_passes_on_input_arguments_output_and_status(daemon, tmp_path):
+    script = tmp_path / "a.py"
+    script.write_text("import os, sys; print(sys.argv, input(), os.environ['A']); sys.exit(3)")
+    done = command(daemon, script, "--env", "A=1", "--", "b", input=b"c\n")
+    assert (done.returncode, done.stdout, done.stderr) == (3, b"['a.py', 'b'] c 1\n", b"")
+
+
+def test_the_command_does_not_wait_for_input_that_nobody_reads(daemon):
+    read, write = os.pipe()
+    with open(read) as stdin, open(write):
+        assert (
+            json.loads(command(daemon, "--json", "-c", "6 * 7", stdin=stdin).stdout)["value"] == 42
+        )
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [(["--timeout", "0.2"], 124), (["--timeout", "500"], 125), (["--mount", ".:/x"], 125)],
+)
+def test_the_commands_flags_only_narrow(daemon, flags, status):
+    assert command(daemon, "-c", SPIN, *flags, input=b"").returncode == status
