@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.bench.measuring import measure, need, verdicts
 from tests.server.daemons import Served
 
 LOAD = Path(__file__).parents[2] / "benchmarks" / "daemon_load.py"
@@ -50,3 +51,9 @@ def test_a_small_load_with_hostile_clients():
     flags = ["--clients", "8", "--seconds", "2", "--sessions", "20"]
     done = subprocess.run([sys.executable, LOAD, *flags], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_backend_passes_every_probe():
+    found = verdicts(measure([need("fumehood-daemon")]), "fumehood-daemon")
+    assert len(found) == 18
+    assert found == dict.fromkeys(found, "pass")

@@ -50,9 +50,9 @@ class Daemon:
         assert self.process.stdout
         greeting = self.process.stdout.readline()
         if not greeting.startswith(_GREETING):
-            said = self.errors().strip()
+            said = self.errors().strip().rpartition("\n")[2]
             self.close()
-            raise BackendError(f"the daemon did not start: {said[-500:]}")
+            raise BackendError(f"the daemon did not start: {said[:500]}")
         self.url: str = greeting.removeprefix(_GREETING).strip()
 
     def errors(self) -> str:
@@ -76,7 +76,8 @@ class Daemon:
 class FumehoodDaemon(Fumehood):
     name = "fumehood-daemon"
     summary = "the same, through `fumehood serve` and its client"
-    # A daemon runs nothing outside WebAssembly for a client. Its workers are those of `fumehood`.
+    named_only = "uses a daemon"
+    # A daemon runs no client's code outside its tier. Its workers are those of `fumehood`.
     create_drill = None  # type: ignore[assignment]
 
     def __init__(self) -> None:

@@ -1,6 +1,6 @@
 """The operator's policy as a ceiling. Pure: no path that a client names is ever looked up."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from fumehood.sandbox.errors import PolicyError
@@ -67,6 +67,7 @@ def public(policy: Policy) -> dict[str, Any]:
 def _narrow_key(ceiling: Policy, key: str, value: Any) -> object:
     if key in LIMITS:
         return limit(ceiling, key, value)
+    readers: dict[str, Callable[[Policy, Any], object]]
     readers = {"mounts": _mounts, "allow_hosts": _hosts, "packages": _packages, "env": _env}
     return readers[key](ceiling, value)
 

@@ -33,11 +33,13 @@ class Narrowing(_Request):
     requests: int | None = None
     request_size: Size = None
     response_size: Size = None
-    mounts: Names | None = Field(None, description="To keep: the guest's path, or `PATH:ro`.")
-    allow_hosts: Names | None = Field(None, description="To keep: `HOST` or `HOST:PORT`.")
-    tools: Names | None = Field(None, description="To keep.")
-    packages: Names | None = Field(None, description="To keep.")
-    env: dict[str, str] | None = Field(None, description="Variables to add.")
+    mounts: Names | None = Field(
+        default=None, description="To keep: the guest's path, or `PATH:ro`."
+    )
+    allow_hosts: Names | None = Field(default=None, description="To keep: `HOST` or `HOST:PORT`.")
+    tools: Names | None = Field(default=None, description="To keep.")
+    packages: Names | None = Field(default=None, description="To keep.")
+    env: dict[str, str] | None = Field(default=None, description="Variables to add.")
 
 
 class Bytes(_Request):
@@ -51,19 +53,25 @@ class Opening(_Request):
 
     language: Literal["python", "javascript", "shell"] = "python"
     tier: Literal["wasm", "native"] = Field(
-        "wasm", description="`native` shares the host's kernel, and needs `allow_native`."
+        default="wasm", description="`native` shares the host's kernel, and needs `allow_native`."
     )
     policy: Narrowing | None = None
-    tools: Names = Field([], description="Tools that the client runs itself. Needs `stream`.")
-    approve: bool = Field(False, description="The client approves tool calls. Needs `stream`.")
-    events: bool = Field(False, description="Put the sandbox's events into streams.")
+    tools: Names = Field(
+        default=[], description="Tools that the client runs itself. Needs `stream`."
+    )
+    approve: bool = Field(
+        default=False, description="The client approves tool calls. Needs `stream`."
+    )
+    events: bool = Field(default=False, description="Put the sandbox's events into streams.")
 
 
 class Work(_Request):
     stdin: str | Bytes | None = None
-    ask_for_stdin: bool = Field(False, description="Ask for it piece by piece. Needs `stream`.")
+    ask_for_stdin: bool = Field(
+        default=False, description="Ask for it piece by piece. Needs `stream`."
+    )
     timeout: Seconds = None
-    stream: bool = Field(False, description="Answer with lines of JSON as the run goes on.")
+    stream: bool = Field(default=False, description="Answer with lines of JSON as the run goes on.")
 
 
 class Code(Work):
@@ -71,14 +79,19 @@ class Code(Work):
 
     code: str
     inputs: dict[str, Any] | None = Field(
-        None, description='Variables to define. Bytes are written `{"$bytes": BASE64}`.'
+        default=None, description='Variables to define. Bytes are written `{"$bytes": BASE64}`.'
     )
     # With a slash it would be looked up on the host.
     filename: str | None = Field(
-        None, pattern=r"^[^/\x00]*$", max_length=255, description="For tracebacks. No folder."
+        default=None,
+        pattern=r"^[^/\x00]*$",
+        max_length=255,
+        description="For tracebacks. No folder.",
     )
-    argv: Names | None = Field(None, description="The program's arguments, its own name first.")
-    value: bool = Field(True, description="Return the value of the last expression.")
+    argv: Names | None = Field(
+        default=None, description="The program's arguments, its own name first."
+    )
+    value: bool = Field(default=True, description="Return the value of the last expression.")
 
 
 class Run(Opening, Code):
@@ -115,7 +128,9 @@ class RunResult(_Document):
     exit_code: int
     stdout: str
     stderr: str
-    stdout_base64: str | None = Field(None, description="The exact bytes, if they are not UTF-8.")
+    stdout_base64: str | None = Field(
+        default=None, description="The exact bytes, if they are not UTF-8."
+    )
     stderr_base64: str | None = None
     value: Any
     walls: list[str] = Field(description="Those that were really applied.")

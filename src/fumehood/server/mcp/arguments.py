@@ -16,12 +16,14 @@ class Arguments(BaseModel):
 
 class RunCode(Arguments):
     code: str = Field(description="The program.")
-    language: Language | None = Field(None, description="By default the session's, or python.")
-    tier: Tier | None = Field(None, description="By default the session's, or wasm.")
-    session_id: str | None = Field(
-        None, description="From open_session. Without it, nothing lasts beyond this call."
+    language: Language | None = Field(
+        default=None, description="By default the session's, or python."
     )
-    timeout: float | None = Field(None, description="Seconds, to shorten the usual limit.")
+    tier: Tier | None = Field(default=None, description="By default the session's, or wasm.")
+    session_id: str | None = Field(
+        default=None, description="From open_session. Without it, nothing lasts beyond this call."
+    )
+    timeout: float | None = Field(default=None, description="Seconds, to shorten the usual limit.")
 
 
 class OpenSession(Arguments):
@@ -37,13 +39,15 @@ class PutFile(Arguments):
     session_id: SessionId
     path: GuestPath
     content: str
-    encoding: Literal["text", "base64"] = Field("text", description="How content is written.")
+    encoding: Literal["text", "base64"] = Field(
+        default="text", description="How content is written."
+    )
 
 
 class GetFile(Arguments):
     session_id: SessionId
     path: GuestPath
-    offset: int = Field(0, ge=0, description="In a long text, the character to start from.")
+    offset: int = Field(default=0, ge=0, description="In a long text, the character to start from.")
 
 
 class ListFiles(Arguments):

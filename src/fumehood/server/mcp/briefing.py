@@ -68,7 +68,8 @@ def _tools(policy: Policy) -> str:
         return ""
     return (
         f"Host functions, up to {policy.tool_calls} calls a run, as call_tool(name, **arguments) "
-        f"in Python: {', '.join(map(_tool, policy.tools))}."
+        f"in Python or call_tool(name, {{...}}) in JavaScript: "
+        f"{', '.join(map(_tool, policy.tools))}."
     )
 
 
