@@ -116,7 +116,8 @@ def test_signals(evaluate, server):
     server.routes["/slow"] = lambda request: done.wait()
     code = """
         const nameOf = (path, signal) => fetch(url + path, { signal }).catch((error) => error.name);
-        [await nameOf("/unsent", AbortSignal.abort()), await nameOf("/slow", AbortSignal.timeout(200))]
+        [await nameOf("/unsent", AbortSignal.abort()),
+         await nameOf("/slow", AbortSignal.timeout(200))]
     """
     try:
         assert evaluate(code) == ["AbortError", "TimeoutError"]

@@ -29,9 +29,8 @@ def test_the_tasks_that_pass_are_those_that_pass_on_node(tasks, open_box, node):
             on_node.add(task["task_id"])
         if open_box()._run_once(Program(code)).ok:
             here.add(task["task_id"])
-    print(f"{len(on_node)} pass on Node, and {len(here)} in the sandbox")
     assert here == on_node
-    assert len(tasks) == 164 and len(here) > 150
+    assert (len(tasks), len(here)) == (164, 161)
 
 
 def test_a_wrong_solution_fails(tasks, box):

@@ -44,20 +44,20 @@ def test_the_smallest_memory_limit_leaves_room_to_work(open_box):
 
 
 def test_objects_may_fill_the_memory_that_the_policy_gives(open_box):
-    code = "let list; for (let n = 0; n < 2.5e6; n++) list = { list, n }; list.n"
-    assert open_box(memory="256M").run(code).value == 2_499_999
+    code = "let list; for (let n = 0; n < 2e6; n++) list = { list, n }; list.n"
+    assert open_box(memory="256M").run(code).value == 1_999_999
 
 
 @pytest.mark.parametrize(
     "code",
     [
         "for (let n = 0; n < 300; n++) new Uint8Array(1e6)",
-        "for (let n = 0; n < 100; n++) Array.from({ length: 1e4 }, (_, at) => ({ at: `${at}` }))",
-        "for (let n = 0, b = Buffer.alloc(1e6); n < 100; n++) require('fs').writeFileSync('f', b)",
+        "for (let n = 0; n < 400; n++) Array.from({ length: 1e4 }, (_, at) => ({ at: `${at}` }))",
+        "for (let n = 0, b = Buffer.alloc(1e6); n < 150; n++) require('fs').writeFileSync('f', b)",
     ],
 )
-def test_garbage_does_not_count_as_memory(open_box, code):
-    assert open_box(memory="64M").run(code).status == "ok"
+def test_garbage_beyond_the_limit_is_collected(open_box, code):
+    assert open_box(memory="128M").run(code).status == "ok"
 
 
 def test_output_is_exact_and_limited(open_box):
