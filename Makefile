@@ -2,7 +2,7 @@
 PYTHON ?= python3
 # `dev` adds every optional dependency, so that no test skips for want of one.
 EXTRAS ?= test
-# A command to run the offline tests inside, such as .ci/isolated.
+# A command to run the offline tests and the speed benchmark inside, such as .ci/isolated.
 WITHIN ?=
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
@@ -10,7 +10,7 @@ GUEST_SOURCES := $(shell find guests -type f -not -path '*/__pycache__/*' -not -
 BUILD_INPUTS := pyproject.toml $(GUEST_SOURCES) $(addprefix src/fumehood/sandbox/, \
 	walls/seccomp_rules.py wasm/binding.py)
 
-.PHONY: bench test lint
+.PHONY: bench test lint speed
 
 bench: .venv/installed
 	.venv/bin/fumehood bench
@@ -24,6 +24,14 @@ lint: .venv/installed-dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
+
+# In an environment of its own, from a wheel. pyeryx needs PYTHON to be 3.12 or later.
+speed:
+	rm -rf build/speed && $(PYTHON) -m venv build/speed
+	build/speed/bin/pip wheel --quiet --no-deps --wheel-dir build/speed .
+	build/speed/bin/pip install --quiet "$$(ls build/speed/*.whl)[server]" deno pydantic-monty \
+		"pyeryx; python_version >= '3.12'"
+	$(WITHIN) build/speed/bin/python -m benchmarks.speed --wheel build/speed/*.whl $(SPEED_FLAGS)
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv

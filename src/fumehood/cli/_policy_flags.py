@@ -42,6 +42,28 @@ def add_policy_flags(parser: ArgumentParser) -> None:
     )
 
 
+def read_plain(argv: list[str], own: dict[str, str]) -> dict[str, Any] | None:
+    """The flags, if they are all of the form `--flag VALUE` or `--json`, and otherwise None.
+
+    This spares the usual command line the import of argparse, which takes as long as starting
+    a sandbox. `own` gives the name of each of the command's own flags, with "" for its operand.
+    """
+    names = {flag: flag[2:].replace("-", "_") for flag in (*_SINGLE, *_REPEATED)} | own
+    flags: dict[str, Any] = dict.fromkeys(own.values()) | {"json": False}
+    words = iter(argv)
+    for word in words:
+        if word == "--json":
+            flags["json"] = True
+        elif word in names and word and not (value := next(words, "-")).startswith("-"):
+            name = names[word]
+            flags[name] = [*flags.get(name, ()), value] if word in _REPEATED else value
+        elif "" in own and not word.startswith("-") and flags[own[""]] is None:
+            flags[own[""]] = word
+        else:
+            return None
+    return flags
+
+
 def policy_from(flags: dict[str, Any]) -> Policy:
     """`flags` is `vars()` of the parsed arguments. Those not given may be left out."""
     policy = Policy.load(flags["policy"]) if flags.get("policy") is not None else Policy()

@@ -10,8 +10,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from fumehood.cli._parser import Parser
     from fumehood.sandbox.request import Program
 
+_LANGUAGES = ("python", "javascript")
 _JAVASCRIPT_ENDINGS = (".js", ".mjs", ".cjs")
 
 
@@ -20,7 +22,7 @@ def main(argv: list[str]) -> int:
     launcher.start()
     from fumehood.cli._guest_output import conclude, relay
     from fumehood.cli._policy_flags import policy_from
-    from fumehood.sandbox.session import Sandbox
+    from fumehood.cli._start import start_sandbox
 
     flags = _parse(argv)
     stdin = None if flags["file"] == "-" else sys.stdin
@@ -30,14 +32,24 @@ def main(argv: list[str]) -> int:
 
         result = run_on_daemon(flags, _program(flags), _language(flags), stdin, on_output)
     else:
-        policy = policy_from(flags)
-        program = _program(flags)
-        box = Sandbox(policy, language=_language(flags))
-        result = box._run_once(program, stdin, on_output=on_output)
+        box = start_sandbox(policy_from(flags), "wasm", _language(flags))
+        result = box._run_once(_program(flags), stdin, on_output=on_output)
     return conclude(result, as_json=flags["json"])
 
 
 def _parse(argv: list[str]) -> dict[str, Any]:
+    from fumehood.cli._policy_flags import read_plain
+
+    split = argv.index("--") if "--" in argv else len(argv)
+    flags = read_plain(argv[:split], {"": "file", "-c": "code", "--lang": "lang"})
+    if flags is None or flags["lang"] not in (None, *_LANGUAGES):
+        flags = vars(_parser().parse_args(argv[:split]))
+    if (flags["file"] is None) == (flags["code"] is None):
+        _parser().error("give one program: FILE, -c CODE, or - for standard input")
+    return flags | {"arguments": argv[split + 1 :]}
+
+
+def _parser() -> Parser:
     from fumehood.cli._parser import Parser
     from fumehood.cli._policy_flags import add_policy_flags
 
@@ -57,7 +69,7 @@ def _parse(argv: list[str]) -> dict[str, Any]:
     parser.add_argument(
         "--lang",
         type=str.lower,
-        choices=("python", "javascript"),
+        choices=_LANGUAGES,
         help="by default JavaScript for a .js file, and else Python",
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -67,11 +79,7 @@ def _parse(argv: list[str]) -> dict[str, Any]:
         help="run on the daemon of `fumehood serve`, whose policy the flags below can only narrow",
     )
     add_policy_flags(parser)
-    split = argv.index("--") if "--" in argv else len(argv)
-    flags = vars(parser.parse_args(argv[:split])) | {"arguments": argv[split + 1 :]}
-    if (flags["file"] is None) == (flags["code"] is None):
-        parser.error("give one program: FILE, -c CODE, or - for standard input")
-    return flags
+    return parser
 
 
 def _language(flags: dict[str, Any]) -> str:

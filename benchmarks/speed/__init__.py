@@ -1,0 +1,1 @@
+"""Times fumehood beside its peers. `make speed` sets them up and runs this."""
