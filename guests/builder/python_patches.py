@@ -6,7 +6,7 @@ gives it another type, the build fails.
 
 import re
 
-from guests.builder.wasm_edit import Module
+from guests.builder.wasm_edit import Module, exported_globals
 
 # By function: its number of parameters, whether it has a result, and the bytes that a call costs.
 _RECURSIVE = {
@@ -17,7 +17,7 @@ _RECURSIVE = {
     "dict_richcompare": (3, True, 128),
 }
 _CHARGE = """
-(func {signature}
+(func {parameters} {result}
   (global.set {stack} (i32.sub (global.get {stack}) (i32.const {size})))
   (call $original {arguments})
   (global.set {stack} (i32.add (global.get {stack}) (i32.const {size}))))
@@ -46,10 +46,24 @@ _TRANSFER = """
       (i32.ge_u (local.get $step) (i32.const {least})))))
   (local.get $done))
 """
+_PERMISSIONS = """
+(func {parameters} (result i32) (local $failed i32) (local $mode i32)
+  (if (i32.eqz (local.tee $failed (call $original {arguments}))) (then
+    (local.set $mode (i32.load offset=24 (local.get {status})))
+    (i32.store offset=24 (local.get {status})
+      (i32.or (local.get $mode) ;; 0o755 with S_IFDIR, and else 0o644.
+        (select (i32.const 493) (i32.const 420) (i32.and (local.get $mode) (i32.const 0x4000)))))))
+  (local.get $failed))
+"""
 
 
 def apply(component: bytes) -> bytes:
-    return _complete_transfers(_hook_system_errors(_charge_for_recursion(component)))
+    for patch in (
+        *(_charge_for_recursion, _hook_system_errors, _fix_addresses),
+        *(_complete_transfers, _invent_permissions),
+    ):
+        component = patch(component)
+    return component
 
 
 def _charge_for_recursion(component: bytes) -> bytes:
@@ -61,10 +75,8 @@ def _charge_for_recursion(component: bytes) -> bytes:
     cpython = Module(component, "_Py_Dealloc")
     stack = cpython.imported_globals.index("__stack_pointer")
     for name, (count, has_result, size) in _RECURSIVE.items():
-        signature = "(param i32)" * count + "(result i32)" * has_result
-        arguments = "".join(f"(local.get {each})" for each in range(count))
-        text = _CHARGE.format(signature=signature, arguments=arguments, stack=stack, size=size)
-        cpython.wrap(name, text)
+        result = "(result i32)" * has_result
+        cpython.wrap(name, _CHARGE.format(**_passing(count), result=result, stack=stack, size=size))
     return cpython.component()
 
 
@@ -87,3 +99,28 @@ def _complete_transfers(component: bytes) -> bytes:
     for name, least in (("read", 1 << 16), ("write", 1)):
         libc.wrap(name, _TRANSFER.format(lseek=libc.functions["__lseek"], least=least))
     return libc.component()
+
+
+def _fix_addresses(component: bytes) -> bytes:
+    """CPython is a shared library, which loads the address of every static object from a global.
+
+    After linking none of them changes. As constants, the compiler puts them into the instructions.
+    """
+    cpython, linked = Module(component, "_Py_Dealloc"), exported_globals(component)
+    _stack_pointer, *names = cpython.imported_globals
+    bases = {"__memory_base": "memory_base", "__table_base": "table_base"}
+    cpython.fix_globals([linked[f"libpython3.14.so:{bases.get(name, name)}"] for name in names])
+    return cpython.component()
+
+
+def _invent_permissions(component: bytes) -> bytes:
+    """WASI reports no permission bits, so nobody could read the files of an archive made here."""
+    libc = Module(component, "__wasilibc_find_relpath")
+    for name, count, status in (("fstat", 2, 1), ("__wasilibc_nocwd_fstatat", 4, 2)):
+        libc.wrap(name, _PERMISSIONS.format(**_passing(count), status=status))
+    return libc.component()
+
+
+def _passing(count: int) -> dict[str, str]:
+    arguments = "".join(f"(local.get {each})" for each in range(count))
+    return {"parameters": "(param i32)" * count, "arguments": arguments}

@@ -14,6 +14,7 @@ from _fumehood import brokered_http, zones
 
 Adapter = Callable[[ModuleType], AbstractContextManager[None]]
 BY_MODULE: dict[str, Adapter] = {}
+_NO_THREADS = "Python on WebAssembly has no threads: use asyncio, or the native tier."
 
 
 def _adapts(name: str) -> Callable[[Callable[[Any], Iterator[None]]], Adapter]:
@@ -51,6 +52,25 @@ def _selectors(module: Any) -> Iterator[None]:
             return []
 
     module.DefaultSelector = DefaultSelector
+
+
+@_adapts("threading")
+def _threading(module: Any) -> Iterator[None]:
+    yield
+
+    def wait(self: Any, timeout: float | None = None) -> bool:
+        """Nobody can notify it. The original would return at once, since locks here never block."""
+        if not self._is_owned():
+            raise RuntimeError("cannot wait on un-acquired lock")
+        if timeout is None:
+            raise RuntimeError(f"this would wait forever. {_NO_THREADS}")
+        time.sleep(max(timeout, 0))
+        return False
+
+    def start_thread(*arguments: object, **options: object) -> NoReturn:
+        raise RuntimeError(f"can't start new thread. {_NO_THREADS}")
+
+    module.Condition.wait, module._start_joinable_thread = wait, start_thread
 
 
 @_adapts("concurrent.futures.thread")

@@ -48,8 +48,10 @@ def _start() -> None:
 def _warm_up() -> None:
     """Touch the pages that every run needs, while nobody is waiting."""
     exec(_compile("print(end='')", "<warm-up>", want_value=True), {})
-    wire.encode(values.describe([0]))
+    wire.encode(wire.decode('{"value": [0, ""]}'))
+    os.write(1, b"")
     streams.flush()
+    shutdown.warm_up()
 
 
 def _prepare(request: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+from itertools import islice
 from types import FunctionType, ModuleType
 
 from _fumehood import stdlib, streams
@@ -20,7 +21,8 @@ def finish(known_modules: int) -> bool:
     flushed = streams.flush()
     _flush_files()
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-    scopes = _drop_modules(["__main__", *list(sys.modules)[known_modules:]])
+    newest = islice(reversed(sys.modules), max(len(sys.modules) - known_modules, 0))
+    scopes = _drop_modules(["__main__", *reversed(list(newest))])
     gc.collect()
     # Natively, the libraries that still hold on to a program's globals would go too.
     for survivor in [each for each in gc.get_objects() if id(each) in scopes]:
@@ -29,6 +31,11 @@ def finish(known_modules: int) -> bool:
             gc.collect()
     _flush_files()
     return flushed
+
+
+def warm_up() -> None:
+    _flush_files()
+    gc.collect()
 
 
 def _flush_files() -> None:

@@ -1,5 +1,6 @@
 """The standard streams. Output goes to real descriptors; input comes from the supervisor."""
 
+import _io
 import builtins
 import functools
 import io
@@ -16,6 +17,16 @@ _DEVICES |= {f"/dev/fd/{number}": number for number in range(3)}
 _READ_AND_APPEND = ("a+", "+a", "a+b", "ab+", "a+t", "at+")
 
 _open, _read = io.open, os.read
+
+
+class _BuiltIn(staticmethod):
+    """Like a built-in function, it does not bind when a class holds it."""
+
+    def __repr__(self) -> str:
+        return f"<built-in function {self.__name__}>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
 class _Appending(io.FileIO):
@@ -105,9 +116,8 @@ def open(
 
 
 def install() -> None:
-    # Like a built-in function, a static method does not bind when a class holds it.
-    builtins.open = io.open = staticmethod(open)
-    os.read = posix.read = staticmethod(read)
+    builtins.open = io.open = _io.open = _BuiltIn(open)
+    os.read = posix.read = _BuiltIn(read)
     for number, name, errors in (
         (1, "stdout", "surrogateescape"),
         (2, "stderr", "backslashreplace"),

@@ -1,5 +1,6 @@
 """Fills the gaps that WASI leaves in `os`, `time` and `hashlib`."""
 
+import errno
 import functools
 import hashlib
 import os
@@ -18,6 +19,7 @@ _makedirs, _expanduser = os.makedirs, os.path.expanduser
 def install() -> None:
     os._exit = posix._exit = api.exit_now
     os.makedirs, os.path.expanduser, os.times = makedirs, expanduser, times
+    os.get_terminal_size = get_terminal_size
     time.process_time = time.thread_time = process_time
     time.process_time_ns = time.thread_time_ns = process_time_ns
     hashlib.pbkdf2_hmac = pbkdf2_hmac
@@ -38,6 +40,10 @@ def process_time_ns() -> int:
 
 def process_time() -> float:
     return process_time_ns() / 1e9
+
+
+def get_terminal_size(fd: int = 1, /) -> os.terminal_size:
+    raise OSError(errno.ENOTTY, os.strerror(errno.ENOTTY))
 
 
 def times() -> os.times_result:
