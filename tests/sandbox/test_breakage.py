@@ -132,6 +132,7 @@ def test_an_output_pipe_that_closes_early_ends_the_guest_quietly(ordinary_user):
     wait_until(lambda: all(map(gone, offspring)))
 
 
+@needs_namespaces
 def test_a_read_only_home_is_no_obstacle(ordinary_user):
     for folder in (ordinary_user.folder, ordinary_user.temporary):
         folder.chmod(0o555)

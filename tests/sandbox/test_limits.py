@@ -120,7 +120,7 @@ def test_streamed_output_never_splits_a_character(text, size):
 def test_tmp_holds_no_more_bytes_than_the_limit():
     box = Sandbox(Policy(disk="1M"))
     result = box.run("for n in range(99): open(str(n), 'wb', 0).write(bytes(60_000))")
-    assert "OSError" in result.stderr
+    assert "No space left" in result.stderr
     assert 900_000 < sum(len(box.get_file(path)) for path in box.list_files()) <= 1 << 20
 
 
