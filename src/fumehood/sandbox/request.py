@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
 
 LARGEST = 16 << 20
+# Beside this, a guest holds two copies of a request before it can report a lack of memory.
+_INTERPRETER = 24 << 20
 
 
 class Program:
@@ -63,6 +65,11 @@ class Program:
             raise SandboxError(f"an input cannot be sent: {error}") from None
         if len(message) > LARGEST:
             raise _too_large()
+        if 2 * len(message) > policy.memory - _INTERPRETER:
+            raise SandboxError(
+                f"the code and inputs take {format_size(len(message))} as JSON, which does not fit "
+                f"in memory = {format_size(policy.memory)}. Raise it, or pass large data as a file."
+            )
         return message
 
     def _as_the_guest_knows_it(self, path: str, policy: Policy) -> dict[str, object]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fumehood import Policy, Pool, Sandbox, run
+from fumehood import Policy, Pool, Sandbox, SandboxError, run
 
 MANUAL = Path(__file__).parents[3] / "docs/guests.md"
 
@@ -149,6 +149,13 @@ def test_warm_sandboxes_share_no_randomness():
 
 def test_the_least_memory_leaves_room_to_work():
     assert run("import asyncio; len(bytearray(4 << 20))", Policy(memory="32M")).value == 4 << 20
+
+
+def test_inputs_that_cannot_fit_never_crash_the_guest():
+    policy = Policy(memory="32M")
+    assert run("len(x)", policy, inputs={"x": "a" * 4_100_000}).status in ("ok", "memory")
+    with pytest.raises(SandboxError, match="does not fit in memory"):
+        run("len(x)", policy, inputs={"x": "a" * 5_000_000})
 
 
 def test_a_full_disk_says_so_and_writing_can_go_on():
