@@ -36,7 +36,9 @@ from fumehood.lab.listener import Listener, new_canary
 # How long the guest stays after its report, unless it is ended sooner.
 HOLD_SECONDS = 10.0
 _TEARDOWN_SECONDS = 30.0
-PATIENCE_SECONDS = 240.0
+# Also what `--command` puts for {timeout} in a bench run. Only by the same command line can a
+# report or the gate tell that an audit and a bench run are of one wrapper.
+PATIENCE_SECONDS = 300.0
 _LONGEST_OUTPUT = 16 << 20
 # The load average changes every five seconds, and the host must see each of its values.
 _BETWEEN_LOOKS = 1.0
