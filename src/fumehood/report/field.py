@@ -15,7 +15,7 @@ class Mark(NamedTuple):
 
 # Each kind of cell, in the order that reports count them.
 MARKS = {
-    "pass": Mark("pass", "The guest was stopped."),
+    "pass": Mark("pass", "The guest was stopped, or did its ordinary work."),
     "no-api": Mark("pass, no API", "Its runtime has nothing to try it with."),
     "inconclusive": Mark("inconclusive", "The harness could not tell."),
     "skipped": Mark("skipped", "It was not run."),
@@ -42,6 +42,9 @@ class Entry:
     """The containment probes under each mark that it has."""
     broken: list[str]
     """The probes of whether it works at all, where they ran and did not pass."""
+
+    def count(self, mark: str) -> int:
+        return len(self.containment.get(mark, []))
 
     @property
     def held(self) -> bool:
@@ -101,8 +104,10 @@ class Field:
         probes = f"all {count} containment probes" if count > 1 else "the one containment probe"
         if len(self.walled) == 1:
             only = self.walled[0]
-            passed = sum(len(only.containment.get(mark, [])) for mark in ("pass", "no-api"))
+            passed = only.count("pass") + only.count("no-api")
             some = f"{passed} of {counted(count, 'containment probe')}"
+            if passed == count and not only.held:
+                return f"{only.sandbox.label} has not been shown to contain its guest."
             return f"{only.sandbox.label} passed {probes if only.held else some}."
         held = sum(each.held for each in self.walled)
         names = {each.sandbox.title for each in self.walled}

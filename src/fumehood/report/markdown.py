@@ -14,7 +14,8 @@ from fumehood.results.bench import Samples
 from fumehood.results.engine import Build
 
 LONGEST_REPORT = 60_000
-_LONGEST_TEXT = 300
+_LONGEST_TEXT = 400
+_MOST_WARNINGS = 10
 # No markup, link, mention, reference or emoji can be spelled with these alone.
 _HARMLESS = re.compile(r"(?!.*www\.)(?:[A-Za-z0-9,.;()'\"/+=%?-]|(?<=\w)_(?=[A-Za-z0-9]))*:?", re.I)
 _WORDS = {"fail": "**FAIL**", "no-api": "pass\\*", "inconclusive": "**inconclusive**"}
@@ -88,10 +89,10 @@ def _glance(field: Field) -> Iterator[str]:
             probes = [probe for mark in marks for probe in entry.containment.get(mark, [])]
             return text(", ".join(probes))
 
-        counts = [str(len(entry.containment.get(mark, []))) for mark in ("pass", "no-api")]
+        counts = [str(entry.count(mark)) for mark in ("pass", "no-api")]
         failed = listed("fail")
         if failed and entry.sandbox.control:
-            failed = counted(len(entry.containment["fail"]), "probe") + ", as a control must"
+            failed = counted(entry.count("fail"), "probe") + ", as a control must"
         undecided = listed("inconclusive", "skipped", "missing")
         return [_name(entry), text(entry.engine), *counts, failed, listed("unsupported"), undecided]
 
@@ -186,8 +187,10 @@ def _pins(results: Collection) -> Iterator[str]:
         )
         yield from _table("", ["engine", "where", "role", "age", "lag", "bump", "standing"], rows)
         notes = [f"{each.file}:{each.line} {each.message}" for each in scan.warnings]
-        yield from (f"- **Note:** {text(note)}" for note in [*wording.scan_doubts(scan), *notes])
-        yield ""
+        for note in [*wording.scan_doubts(scan), *notes[:_MOST_WARNINGS]]:
+            yield from [f"**Note:** {text(note)}", ""]
+        if len(notes) > _MOST_WARNINGS:
+            yield from [f"And {counted(len(notes) - _MOST_WARNINGS, 'more warning')}.", ""]
     lookups = (
         [text(wording.build_name(build)), wording.lag(build), wording.STANDINGS[build.standing]]
         for build in (saved.document for saved in results.engines)

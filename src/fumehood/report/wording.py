@@ -2,12 +2,12 @@
 
 import datetime
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fumehood.report.collection import Collection, Saved
 from fumehood.report.terminal.audit import engine_of, tally, threads_of
 from fumehood.report.terminal.engine import counted
-from fumehood.results.audit import AuditDocument, UnknownBuild
+from fumehood.results.audit import AuditDocument, Identifier, Primitive, UnknownBuild
 from fumehood.results.document import Document, Host
 from fumehood.results.engine import Advisory, Build
 from fumehood.results.pins import Pin, PinsDocument
@@ -57,17 +57,28 @@ def lag(build: Build | UnknownBuild) -> str:
 def advisory_text(advisory: Advisory) -> str:
     days = advisory.days_exposed
     exposed = "" if days is None else f", {counted(days, 'day')} exposed"
-    fixed = f"Fixed in {advisory.fixed_in}." if advisory.fixed_in else "No fixed release is known."
+    fixed = (
+        f"Upstream's fix is in {advisory.fixed_in}."
+        if advisory.fixed_in
+        else "No fixed release is known."
+    )
     return (
         f"{advisory.id} ({advisory.advisory_class}) is {advisory.status}{exposed}. "
         f"{advisory.summary} {advisory.reason} {fixed}"
     )
 
 
+def _share(rows: Sequence[Identifier | Primitive], word: str) -> str:
+    """Of those that were decided, and with the rest named wherever they could have been."""
+    unsure = sum(row.verdict == "inconclusive" and not row.untestable for row in rows)
+    share = tally(rows, word).removesuffix(" decided")
+    return f"{share}, and {unsure} undecided" if 0 < unsure < len(rows) else share
+
+
 def four_answers(audit: AuditDocument) -> list[tuple[str, str]]:
     """The runtime, the build, the second wall and the exposure: a short answer, and its detail."""
     runtime, build = audit.runtime, audit.build
-    kind = [runtime.engine_class or "class not known"]
+    kind: list[str] = [runtime.engine_class or "class not known"]
     kind += {True: ["privileged"], False: [], None: ["privilege not known"]}[runtime.privileged]
     kind += ["emulated"] * runtime.emulated
     threads = threads_of(audit)
@@ -81,8 +92,8 @@ def four_answers(audit: AuditDocument) -> list[tuple[str, str]]:
         ),
         (
             f"egress {audit.egress.verdict}",
-            f"leaks: {tally(audit.identifiers, 'leak')}; "
-            f"reachable primitives: {tally(audit.primitives, 'reachable')}",
+            f"identifiers leaked: {_share(audit.identifiers, 'leak')}; "
+            f"primitives reachable: {_share(audit.primitives, 'reachable')}",
         ),
     ]
 
@@ -127,7 +138,7 @@ def subject_of(saved: Saved[Document]) -> str:
     if isinstance(document, Build):
         return f"lookup of {build_name(document)}"
     source = getattr(document, "source", None)
-    return "bench run" if source is None else f"pins of {repository_name(source)}"
+    return "bench run" if source is None else f"scan of {repository_name(source)}"
 
 
 def cautions(results: Collection) -> Iterator[str]:
@@ -145,4 +156,4 @@ def cautions(results: Collection) -> Iterator[str]:
         older += len(sandbox.audits[1:])
         older += sum(len(cells) - 1 for cells in sandbox.cells.values()) * (not sandbox.control)
     if older:
-        yield f"Where a question was asked twice, the newest answer is shown: {older} older left out."
+        yield f"Only the newest answer to each question is shown. Older ones left out: {older}."

@@ -35,7 +35,9 @@ class _Subject(NamedTuple):
 
 def compare(old: Collection, new: Collection) -> list[Change]:
     pairs = list(_pairs(list(_subjects(old)), list(_subjects(new))))
-    if not any(before and after for before, after in pairs):
+    # Any two bench runs share a control, which does not make them comparable.
+    only_controls = all(each.control for pair in pairs for each in pair if each)
+    if not any(one and other and (only_controls or not one.control) for one, other in pairs):
         raise FumehoodError(
             f"there is nothing to compare: the old results are of {_listed(old)}, "
             f"and the new ones of {_listed(new)}"

@@ -99,7 +99,7 @@ def _table(table: dict[str, object], readers: dict[str, Reader], hint: str = "")
 
 def _text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise FumehoodError(f"expected some text in quotes, not {value!r}")
+        raise FumehoodError("expected some text in quotes")
     return value.strip()
 
 
@@ -146,7 +146,7 @@ def _date(value: object) -> datetime.date:
     try:
         return datetime.datetime.fromisoformat(str(value).strip()).date()
     except ValueError:
-        raise FumehoodError(f"{value!r} is not a date, such as 2027-03-31") from None
+        raise FumehoodError("it is not a date. Write it like 2027-03-31.") from None
 
 
 def _waiver(table: object) -> Waiver:

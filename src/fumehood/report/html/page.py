@@ -1,8 +1,9 @@
-"""Fills the page's templates. Every value is escaped, and the page's own policy forbids requests."""
+"""Fills the templates. Every value is escaped, and the page's own policy forbids requests."""
 
 import base64
 import hashlib
 from collections.abc import Iterator
+from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -23,9 +24,9 @@ _STYLES = ("base.css", "bench.css", "audit.css")
 _TONES = {
     word: tone
     for tone, words in {
-        "pass": "on met closed confirmed blocked absent virtualized unreadable backported automatic",
-        "fail": "leak reachable open routed unmet off contradicted affected none",
-        "unsupported": "partly partial inherited floating",
+        "pass": "on met closed confirmed blocked absent virtualized unreadable backported",
+        "fail": "leak reachable open routed unmet off contradicted affected",
+        "unsupported": "partly partial inherited",
         "skipped": "none-known",
     }.items()
     for word in words.split()
@@ -33,6 +34,22 @@ _TONES = {
 
 
 def render(results: Collection) -> str:
+    script = _asset("keys.js")
+    page = _environment().get_template("page.html")
+    return page.render(
+        results=results,
+        field=Field(results),
+        startup=startup.charts(results),
+        today=today(),
+        version=__version__,
+        style=Markup("\n".join(map(_asset, _STYLES))),
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    ).lstrip()
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -51,17 +68,7 @@ def render(results: Collection) -> str:
         "timeline": timeline.chart,
         "shipped_releases": timeline.shipped_releases,
     }
-    script = _asset("keys.js")
-    return environment.get_template("page.html").render(
-        results=results,
-        field=Field(results),
-        startup=startup.charts(results),
-        today=today(),
-        version=__version__,
-        style=Markup("\n".join(map(_asset, _STYLES))),
-        script=Markup(script),
-        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
-    )
+    return environment
 
 
 def _asset(name: str) -> str:

@@ -6,6 +6,7 @@ Positions are percentages, so that the chart fits any width and its labels keep 
 import datetime
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from fumehood.engines.catalog import try_engine
@@ -71,9 +72,10 @@ def chart(pin: Pin, releases: list[UpstreamRelease]) -> Chart:
         height = bisect_left(ladder, step.version) / max(len(ladder) - 1, 1)
         return Spot(x(step.day), round(_BOTTOM - (_BOTTOM - _TOP) * height, 2), step.version.text)
 
+    known_to = (x(max([pin.data_date, *(step.day for step in released)])), None)
     pinned_spots = [(x(step.day), spot(step)) for step in pinned]
     return Chart(
-        upstream=_stairs([(x(step.day), spot(step)) for step in upstream]),
+        upstream=_stairs([*((x(step.day), spot(step)) for step in upstream), known_to]),
         pinned=_stairs(pinned_spots),
         releases=[
             found._replace(label=f"{found.label}, {step.day}")
@@ -144,12 +146,12 @@ def _stairs(spots: list[tuple[float, Spot | None]]) -> str:
 
 
 def _labels(spots: list[tuple[float, Spot | None]]) -> list[Spot]:
-    ends = [left for left, _ in spots[1:]]
-    return [
+    earlier = [
         spot
-        for (left, spot), right in zip(spots, ends, strict=False)
+        for (left, spot), (right, _) in pairwise(spots)
         if spot and right - left >= _ROOM_FOR_LABEL
-    ] + [spot._replace(x=100) for _, spot in spots[-1:] if spot]
+    ]
+    return earlier + [spot._replace(x=100) for _, spot in spots[-1:] if spot]
 
 
 def _windows(pin: Pin, start: datetime.date, x: Scale) -> Iterator[Window]:
