@@ -17,11 +17,11 @@ pytestmark = [pytest.mark.registry, pytest.mark.timeout(1500)]
 
 
 class Installation:
-    def __init__(self, folder):
+    def __init__(self, folder, python=sys.executable):
         self.folder = folder
         self.env = os.environ | {"FUMEHOOD_CACHE": str(folder / "cache")}
         self.env.pop("PYTHONPATH", None)
-        subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+        subprocess.run([python, "-m", "venv", folder / "venv"], check=True)
 
     def __call__(self, program, *arguments, **env):
         command = [self.folder / "venv/bin" / program, *arguments]
@@ -81,3 +81,19 @@ def test_from_a_git_url_without_npm(tmp_path):
     done = installed("fumehood", "run", "--lang", "javascript", "-c", "1")
     assert done.returncode == 125
     assert "npm" in done.stderr
+
+
+def test_on_a_newer_python_that_was_built_for_an_old_libc(tmp_path):
+    """Such builds lack `os.pidfd_open`, `os.memfd_create` and more."""
+    if not shutil.which("micromamba") or not shutil.which("bwrap"):
+        pytest.skip("micromamba or bubblewrap is not installed")
+    create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", tmp_path / "python"]
+    subprocess.run([*create, "python=3.14"], check=True, capture_output=True)
+    installed = Installation(tmp_path, tmp_path / "python/bin/python")
+    installed.pip("install", ROOT)
+
+    installed.check_it_measures()
+    done = installed(
+        "fumehood", "exec", "--", "python", "-c", "import sqlite3, sys; print(sys.version)"
+    )
+    assert done.stdout.startswith("3.14"), done.stderr

@@ -6,6 +6,7 @@ import selectors
 import shlex
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from abc import abstractmethod
@@ -101,8 +102,8 @@ class ProcessSandbox(Sandbox):
 
     def _start(self, argv: list[str], env: dict[str, str], given: bytes) -> subprocess.Popen[bytes]:
         try:
-            # A file in memory, since a pipe would need a writer that outlasts a slow reader.
-            with open(os.memfd_create("input"), "w+b") as stdin:
+            # A file, since a pipe would need a writer that outlasts a slow reader.
+            with tempfile.TemporaryFile() as stdin:
                 stdin.write(given)
                 stdin.seek(0)
                 return subprocess.Popen(

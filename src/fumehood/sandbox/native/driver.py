@@ -66,8 +66,8 @@ class NativeDriver(Driver):
 
     def close(self, *, wait: bool) -> None:
         if self.worker.handles and self.worker.is_ours:
-            self._processes.kill()
             self.worker.kill()
+            self._processes.await_death()
             for folder in set(self._group.values()):
                 cgroups.remove(folder)  # The fork parent would, unless it has been killed.
         super().close(wait=wait)

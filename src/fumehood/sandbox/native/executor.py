@@ -16,6 +16,7 @@ import time
 from fumehood.sandbox.native import view
 from fumehood.sandbox.native.confine import confine
 from fumehood.sandbox.process import frames, sockets
+from fumehood.sandbox.walls import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -212,7 +213,7 @@ def _hand_over() -> None:
     listener = sockets.Socket(_socket.AF_INET, _socket.SOCK_STREAM)
     listener.bind(("127.0.0.1", view.PROXY_PORT))
     listener.listen(128)
-    handles = [os.pidfd_open(1), os.open("/proc", os.O_RDONLY), listener.detach()]
+    handles = [libc.pidfd_open(1), os.open("/proc", os.O_RDONLY), listener.detach()]
     frames.send_with_descriptors(frames.HANDLES, b"", handles)
     for descriptor in handles:
         os.close(descriptor)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` would slow every start.
 import os
 import select
 
@@ -50,12 +49,8 @@ class Processes:
         before, self._refusals = self._refusals, cgroups.refused_forks(self._group)
         return self._refusals > before
 
-    def kill(self) -> None:
-        """Process 1 is reported dead only once all the others are."""
-        try:
-            _signal.pidfd_send_signal(self._first, _signal.SIGKILL)
-        except ProcessLookupError:
-            pass
+    def await_death(self) -> None:
+        """Process 1 dies with bubblewrap, and is reported dead only once all the others are."""
         poll = select.poll()
         poll.register(self._first, select.POLLIN)
         poll.poll(_DEATH_MILLISECONDS)

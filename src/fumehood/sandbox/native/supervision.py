@@ -72,8 +72,8 @@ class NativeSupervision(Supervision):
             self._kill()
 
     def _kill(self) -> None:
-        self._processes.kill()
         super()._kill()
+        self._processes.await_death()
 
     def _stop_command(self) -> bool:
         worker, deadline = self._worker, time.monotonic() + self.GRACE

@@ -17,7 +17,7 @@ import sys
 import time
 
 from fumehood.sandbox.process import frames, sockets
-from fumehood.sandbox.walls import cgroups, limits, privileges
+from fumehood.sandbox.walls import cgroups, libc, limits, privileges
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class _Child:
     def __init__(self, pid: int, lifeline: int, spec: Spec) -> None:
         self.pid = pid
         self.groups = set(cgroups.of_worker(spec, pid).values())
-        self.pidfd = os.pidfd_open(pid)
+        self.pidfd = libc.pidfd_open(pid)
         self.lifeline = lifeline
 
 
@@ -46,7 +46,7 @@ class _ForkParent:
     def __init__(self, supervisor: int) -> None:
         self._requests = sockets.adopt(frames.CHANNEL)
         # The socket alone would stay open in any process that the supervisor has forked.
-        self._supervisor = os.pidfd_open(supervisor)
+        self._supervisor = libc.pidfd_open(supervisor)
         self._children: dict[int, _Child] = {}  # By pidfd and by lifeline.
         self._deadlines: dict[_Child, float] = {}
         # The cgroups of dead workers, whose last processes may still be dying.
@@ -157,7 +157,7 @@ def _become_worker(serve: Callable[[int], None], parent: int, streams: list[int]
     try:
         for number, descriptor in enumerate(streams, start=1):
             os.dup2(descriptor, number)
-        os.closerange(frames.CHANNEL + 1, 2**31 - 1)
+        libc.close_above(frames.CHANNEL)
         privileges.set_process_name("fumehood-worker")
         privileges.die_with_parent(parent)
         serve(parent)
@@ -168,9 +168,10 @@ def _become_worker(serve: Callable[[int], None], parent: int, streams: list[int]
 
 
 def main() -> None:
+    os.setsid()  # Away from the terminal, and from Ctrl-C: the supervisor decides.
     supervisor, scratch = int(sys.argv[1]), sys.argv[2]
     gc.disable()  # A collection in a worker would copy every page that it shares with us.
-    os.closerange(frames.CHANNEL + 1, 2**31 - 1)
+    libc.close_above(frames.CHANNEL)
     os.chdir("/")
     privileges.set_process_name("fumehood-fork")
     limits.allow_many_descriptors()

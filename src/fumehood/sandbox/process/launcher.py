@@ -103,8 +103,6 @@ class _Launcher:
                         (os.POSIX_SPAWN_DUP2, theirs.fileno(), frames.CHANNEL),
                         *((os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in range(3)),
                     ],
-                    # Away from the terminal, and from Ctrl-C: the supervisor decides.
-                    setsid=True,
                     setsigmask=(),
                     setsigdef=(_SIGCHLD,),
                 )

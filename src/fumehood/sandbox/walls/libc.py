@@ -1,4 +1,4 @@
-"""System calls that the standard library lacks."""
+"""System calls that the standard library lacks, or lacks in portable builds such as conda's."""
 
 import ctypes
 import os
@@ -13,6 +13,8 @@ _NUMBERS = {
     "fsopen": 430,
     "fsconfig": 431,
     "fsmount": 432,
+    "pidfd_open": 434,
+    "close_range": 436,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
@@ -31,6 +33,18 @@ def call(name: str, *arguments: object) -> int:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number), name)
     return result
+
+
+def pidfd_open(pid: int) -> int:
+    """A descriptor that is readable once the process has ended."""
+    return call("pidfd_open", pid, 0)
+
+
+def close_above(last_kept: int) -> None:
+    try:
+        call("close_range", last_kept + 1, 2**32 - 1, 0)
+    except OSError:  # An older container runtime's filter may not know the call.
+        os.closerange(last_kept + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
 
 
 def prctl(option: int, *arguments: object) -> int:
