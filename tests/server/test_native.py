@@ -13,6 +13,8 @@ def test_the_native_tier_is_on_offer_when_the_policy_says_so(tmp_path):
     with Served("--policy", tmp_path / "policy.toml") as daemon:
         assert daemon.http.get("/v1/policy").json()["tiers"]["native"] == ["python", "shell"]
         assert "wasm" in daemon.run("1").json()["walls"]
+        surrogate = r'{"code": "\ud800", "tier": "native", "language": "shell"}'
+        assert daemon.http.post("/v1/run", content=surrogate).is_client_error
         options = {"tools": {"six": lambda: 6}, "tier": "native", **daemon.where}
         assert client.run("call_tool('six') * 7", **options).value == 42
         with client.Sandbox(language="shell", tier="native", **daemon.where) as box:

@@ -68,14 +68,14 @@ def test_the_client_reports_the_limit_on_a_body(small):
 
 
 def test_an_unused_session_is_closed_but_a_running_one_is_not():
-    with Served("--idle-timeout", 2, "--timeout", 120, "--drain", 0) as daemon:
+    with Served("--idle-timeout", 5, "--timeout", 120, "--drain", 0) as daemon:
         with daemon.stream(f"{daemon.open()}/run", code=SPIN) as lines:
             next(lines)
             idle = daemon.http.post("/v1/sessions").json()
             eventually(lambda: idle["pid"] not in [each.pid for each in daemon.family()])
             assert daemon.metric("fumehood_sessions") == daemon.metric("fumehood_running") == 1
         status, _, message = refusal(daemon.http.get(f"/v1/sessions/{idle['id']}"))
-        assert (status, "unused for 2 s" in message) == (404, True)
+        assert (status, "unused for 5 s" in message) == (404, True)
 
 
 def test_sigterm_lets_a_run_finish_and_takes_no_new_one():

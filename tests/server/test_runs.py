@@ -54,6 +54,7 @@ def test_a_lone_surrogate_in_a_value_survives(daemon):
         (b'{"code": "1", "timeout": NaN}', "timeout"),
         (b'{"code": "1", "inputs": {"a/b": 1}}', "a/b"),
         (b'{"code": "1", "stdin": "\\ud800"}', "surrogate"),
+        (b'{"code": "1", "stdin": {"$bytes": "?"}}', "base64"),
         (b'{"code": "1", "filename": "/data/x.py"}', "filename"),
         (b'{"code": "1", "language": "shell"}', "runs only python and javascript"),
         (b'{"code": "1", "tools": ["mine"]}', "stream"),

@@ -1,6 +1,7 @@
 """Runs take turns on a fixed number of threads, so that the event loop never waits for a guest."""
 
 import asyncio
+import gc
 import io
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.stdin import Stdin
 
 _LOOK_EVERY = 0.02
+_LARGE_OUTPUT = 1 << 20
 
 
 @dataclass(eq=False)
@@ -124,9 +126,13 @@ class Queue:
     def _work(self, job: Job, work: Callable[[], Result], outcome: asyncio.Future[Result]) -> None:
         tell = outcome.get_loop().call_soon_threadsafe
         try:
-            tell(self._finish, job, outcome, work())
+            result = work()
         except Exception as error:
             tell(self._finish, job, outcome, error)
+        else:
+            tell(self._finish, job, outcome, result)
+            if len(result.stdout_bytes) + len(result.stderr_bytes) > _LARGE_OUTPUT:
+                gc.collect()  # It goes by counts of objects, so would let floods pile up.
         self._tidy()
 
     def _finish(self, job: Job, outcome: asyncio.Future[Result], end: Result | Exception) -> None:

@@ -83,6 +83,10 @@ class Service:
         try:
             box = session.box
             return await self.perform(session.order, job, lambda: job.perform(box, last=False))
+        except Refusal as refusal:
+            if refusal.kind == "request" and not session.box.alive:
+                raise Refusal("conflict", str(refusal)) from None
+            raise
         finally:
             session.job, session.used = None, time.monotonic()
 
@@ -92,7 +96,9 @@ class Service:
         try:
             result = await self.queue.run(job, work)
         except FumehoodError as error:
-            raise for_client(error, "conflict") from None
+            raise for_client(error, "request") from None
+        except UnicodeEncodeError:  # JSON can carry what no native program can be given.
+            raise Refusal("request", "the request holds a lone surrogate") from None
         self.metrics.count(order.tier, order.language, result)
         return result
 

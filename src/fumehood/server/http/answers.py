@@ -21,7 +21,8 @@ def document(
     fields: Mapping[str, Any], status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
     # As ASCII, since a guest's text may hold a lone surrogate, which UTF-8 cannot.
-    return Response(json.dumps({"schema": SCHEMA, **fields}), status, headers, "application/json")
+    text = json.dumps({"schema": SCHEMA, **fields})
+    return Response(f"{text}\n", status, headers, "application/json")
 
 
 def refuse(

@@ -1,5 +1,6 @@
 """From a request to the job that carries it out."""
 
+import base64
 from collections.abc import Awaitable, Callable
 
 from fumehood._base.errors import FumehoodError
@@ -43,16 +44,24 @@ def respond(
 
 
 def _job(request: Code | Exec, policy: Policy) -> Job:
-    stdin = request.stdin.data if isinstance(request.stdin, Bytes) else request.stdin
     try:
-        job = Job(_work(request), stdin.encode() if isinstance(stdin, str) else stdin)
+        job = Job(_work(request), _input(request.stdin))
         if request.timeout is not None:
             job.timeout = ceiling.limit(policy, "timeout", request.timeout, Place())
     except Refusal:
         raise
-    except (FumehoodError, UnicodeError) as error:  # These quote only the request.
+    except FumehoodError as error:  # These quote only the request.
         raise Refusal("request", str(error)) from None
     return job
+
+
+def _input(stdin: str | Bytes | None) -> bytes:
+    try:
+        if isinstance(stdin, Bytes):
+            return base64.b64decode(stdin.base64, validate=True)
+        return (stdin or "").encode()
+    except ValueError:
+        raise Refusal("request", "stdin: it is not base64, or holds a lone surrogate") from None
 
 
 def _work(request: Code | Exec) -> Program | Command:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from fumehood.server.refusal import STATUSES
 
@@ -43,7 +43,7 @@ class Narrowing(_Request):
 
 
 class Bytes(_Request):
-    data: Base64Bytes = Field(alias="$bytes", strict=False)
+    base64: str = Field(alias="$bytes")
 
 
 class Opening(_Request):

@@ -19,7 +19,7 @@ from fumehood.server import ceiling
 from fumehood.server.mcp import arguments, content
 from fumehood.server.mcp.briefing import describe_run
 from fumehood.server.queue import Job
-from fumehood.server.refusal import Refusal, for_client
+from fumehood.server.refusal import Refusal, for_client, log
 from fumehood.server.service import Order, Service, Session
 
 
@@ -105,6 +105,9 @@ class _Tools:
             return _say("; ".join(problems), failed=True)
         except FumehoodError as error:
             return _say(str(for_client(error, "request")), failed=True)
+        except Exception:  # The SDK may pass its message on, and that could name a host path.
+            log.exception("%s failed", call.name)
+            return _say("the server failed. Its log says why.", failed=True)
 
     async def _run(self, asked: arguments.RunCode) -> types.CallToolResult:
         job = Job(Program(asked.code))
