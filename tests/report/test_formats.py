@@ -47,6 +47,19 @@ def test_markdown_says_what_happened():
     assert "| firecracker 1.15.0 | `Dockerfile:1` | default | 21 days | 3 releases behind |" in text
 
 
+@pytest.mark.parametrize(
+    ("run", "headline"),
+    [
+        (bench(), "docker passed all 16 containment probes."),
+        (frozen("bench"), "bubblewrap passed the 1 containment probe that ran."),
+        (bench({"happy-path": "fail"}), "docker has not been shown to contain its guest."),
+        (bench({"udp": "skipped"}, names="ab"), "None of 2 sandboxes passed all 16"),
+    ],
+)
+def test_the_headline_claims_no_more_than_was_measured(run, headline):
+    assert headline in render("markdown", [run])
+
+
 def test_hostile_text_adds_nothing_to_markdown_but_text_and_code():
     def structure(found):
         return [each.type for each in found if each.type not in ("text", "code_inline")]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fumehood.bench.probes import PROBES
 from fumehood.report.collection import Collection, Sandbox
 from fumehood.report.terminal.engine import counted
 from fumehood.results.bench import Result
@@ -101,15 +102,18 @@ class Field:
         if not self.walled or not self.containment:
             return None
         count = len(self.containment)
-        probes = f"all {count} containment probes" if count > 1 else "the one containment probe"
+        probes = counted(count, "containment probe")
+        # A run of a few probes must not read like a clean bill.
+        whole = all(probe.id in self.containment for probe in PROBES.values() if probe.containment)
+        probes += "" if whole else " that ran"
+        every = f"all {probes}" if whole else f"the {probes}"
         if len(self.walled) == 1:
             only = self.walled[0]
             passed = only.count("pass") + only.count("no-api")
-            some = f"{passed} of {counted(count, 'containment probe')}"
             if passed == count and not only.held:
                 return f"{only.sandbox.label} has not been shown to contain its guest."
-            return f"{only.sandbox.label} passed {probes if only.held else some}."
+            return f"{only.sandbox.label} passed {every if only.held else f'{passed} of {probes}'}."
         held = sum(each.held for each in self.walled)
         names = {each.sandbox.title for each in self.walled}
         what = "sandboxes" if len(names) == len(self.walled) else "sandbox configurations"
-        return f"{held or 'None'} of {len(self.walled)} {what} passed {probes}."
+        return f"{held or 'None'} of {len(self.walled)} {what} passed {every}."

@@ -95,6 +95,11 @@ def _probes(results: Collection, sandbox: Sandbox) -> Iterator[Finding]:
                 title=probe.question,
                 command=result.command,
             )
+        elif sandbox.columns:
+            rule, path = f"probe/{probe.id}", sandbox.columns[-1][1].path
+            yield Finding(
+                sandbox.label, rule, "skipped", "not measured", path, title=probe.question
+            )
 
 
 def _audit(subject: str, saved: Saved[AuditDocument]) -> Iterator[Finding]:
