@@ -202,11 +202,11 @@ def test_a_missing_module_names_the_way_out(module, way_out):
 def test_every_standard_module_imports_except_those_in_the_manual():
     code = """
 import sys
-public = [name for name in sys.stdlib_module_names if name[0] != "_"]
+public = [name for name in sys.stdlib_module_names - {"antigravity", "this"} if name[0] != "_"]
 missing = []
 for name in public:
     try:
-        __import__(name) if name != "antigravity" else None
+        __import__(name)
     except ImportError:
         missing.append(name)
 len(public), missing
@@ -214,7 +214,7 @@ len(public), missing
     total, missing = run(code, Policy(timeout=300)).value
     listed = MANUAL.read_text().partition("These do not import:")[2].partition("\n\n")[0]
     assert sorted(missing) == sorted(re.findall(r"`(\w+)`", listed))
-    assert total - len(missing) >= 166
+    assert (total, total - len(missing)) == (192, 168)
 
 
 def test_humaneval(outside_data):
