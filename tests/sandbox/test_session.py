@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import io
 import json
 import os
@@ -7,6 +8,7 @@ import threading
 import pytest
 
 from fumehood import AsyncSandbox, Policy, Pool, Result, Sandbox, SandboxError, run
+from fumehood.sandbox.output import Output
 from tests.sandbox.support import FROZEN, PATIENCE, SPIN, gone, in_background, running, wait_until
 
 
@@ -185,3 +187,14 @@ def test_cancelling_a_task_stops_its_guest():
         assert not box.alive
 
     asyncio.run(main())
+
+
+def test_a_runs_output_is_freed_without_the_garbage_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        with Sandbox(tools={"add": lambda a, b: a + b}) as box:
+            assert box.run("print(call_tool('add', a=1, b=2))").stdout == "3\n"
+        assert not [each for each in gc.get_objects() if type(each) is Output]
+    finally:
+        gc.enable()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self
 
 from fumehood.sandbox.errors import SandboxError
@@ -50,6 +51,9 @@ class Pool:
         self._lock = threading.Lock()
         self._owner = os.getpid()
         self._size = size
+        # Ending a worker and asking for the next take longer than a small program does.
+        self._chores = ThreadPoolExecutor(1, "fumehood-pool")
+        self._room_for_chores = threading.Semaphore(size)
         self._options: dict[str, Any] = {"tools": tools, "approve": approve, "on_event": on_event}
         self._options |= {"language": language, "tier": tier}
         # A first sandbox shows any error now, and not at the first run.
@@ -70,11 +74,11 @@ class Pool:
         on_output: OnOutput | None = None,
     ) -> Result:
         """Run one program in a fresh sandbox. The arguments are those of `Sandbox.run`."""
-        program = Program(code, inputs)
+        program, box = Program(code, inputs, last=True), self._sandbox(self.policy)
         try:
-            return self._sandbox(self.policy)._run_once(program, stdin, timeout, on_output)
+            return box._execute(program, stdin, timeout, on_output)
         finally:
-            self._refill()
+            self._replace_soon(box)
 
     def sandbox(self) -> Sandbox:
         """A fresh session, which the caller closes."""
@@ -88,6 +92,7 @@ class Pool:
         with self._lock:
             self._size = 0
             workers, self._warm = self._warm, deque()
+        self._chores.shutdown()
         for worker in workers:
             worker.interrupt()
         for worker in workers:
@@ -117,6 +122,21 @@ class Pool:
             if self._warm and spec == self._spec:
                 return self._warm.popleft()
         return Worker(spec)
+
+    def _replace_soon(self, spent: Sandbox) -> None:
+        """In the background, unless that has fallen behind, so that spent workers never pile up."""
+        if self._room_for_chores.acquire(blocking=False):
+            try:
+                chore = self._chores.submit(self._replace, spent)
+                chore.add_done_callback(lambda _: self._room_for_chores.release())
+                return
+            except RuntimeError:
+                pass  # The pool, or the interpreter, is closing.
+        self._replace(spent)
+
+    def _replace(self, spent: Sandbox) -> None:
+        spent._close(wait=False)
+        self._refill()
 
     def _refill(self) -> None:
         if os.getpid() != self._owner:

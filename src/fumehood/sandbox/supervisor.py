@@ -87,6 +87,7 @@ class Supervision:
 
     def _finish(self) -> None:
         """Stop all work on the guest's behalf."""
+        self._handlers.clear()  # They refer to us, and a cycle would keep the output in memory.
         if self._errand:
             self._errand.end()
 

@@ -1,7 +1,6 @@
 """Runs take turns on a fixed number of threads, so that the event loop never waits for a guest."""
 
 import asyncio
-import gc
 import io
 import time
 from collections.abc import Callable
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from fumehood.sandbox.stdin import Stdin
 
 _LOOK_EVERY = 0.02
-_LARGE_OUTPUT = 1 << 20
 
 
 @dataclass(eq=False)
@@ -33,15 +31,17 @@ class Job:
     timeout: float | None = None
     on_output: "OnOutput | None" = None
     _box: Sandbox | None = field(default=None, init=False)
+    _spent: Sandbox | None = field(default=None, init=False)
     _stopped: bool = field(default=False, init=False)
 
     def perform(self, box: Sandbox, *, last: bool) -> Result:
         self._box = box
         if self._stopped:
             self.stop()
-        execute = box._run_once if last else box._execute
+        self.work.last = last
+        self._spent = box if last else None
         try:
-            return execute(self.work, self.stdin, self.timeout, self.on_output)
+            return box._execute(self.work, self.stdin, self.timeout, self.on_output)
         finally:
             self._box = None
 
@@ -49,6 +49,11 @@ class Job:
         self._stopped = True
         if box := self._box:
             box._stop("a run was cancelled")
+
+    def discard_sandbox(self) -> None:
+        """Close one that was for this run alone. The result need not wait for that."""
+        if self._spent:
+            self._spent._close(wait=False)
 
     def release(self) -> None:
         """Once no thread works on it."""
@@ -131,8 +136,7 @@ class Queue:
             tell(self._finish, job, outcome, error)
         else:
             tell(self._finish, job, outcome, result)
-            if len(result.stdout_bytes) + len(result.stderr_bytes) > _LARGE_OUTPUT:
-                gc.collect()  # It goes by counts of objects, so would let floods pile up.
+        job.discard_sandbox()
         self._tidy()
 
     def _finish(self, job: Job, outcome: asyncio.Future[Result], end: Result | Exception) -> None:

@@ -97,8 +97,6 @@ class Service:
             result = await self.queue.run(job, work)
         except FumehoodError as error:
             raise for_client(error, "request") from None
-        except UnicodeEncodeError:  # JSON can carry what no native program can be given.
-            raise Refusal("request", "the request holds a lone surrogate") from None
         self.metrics.count(order.tier, order.language, result)
         return result
 

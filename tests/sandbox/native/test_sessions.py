@@ -73,7 +73,7 @@ def test_a_command_that_does_not_run_ends_as_in_a_shell(native, argv, cwd, statu
     assert words in result.stderr
 
 
-@pytest.mark.parametrize("argv", ["ls -l", [], ["a\0b"], [1], ["echo", "x" * 200_000]])
+@pytest.mark.parametrize("argv", ["ls -l", [], ["a\0b"], ["\ud800"], [1], ["echo", "x" * 200_000]])
 def test_a_bad_command_is_refused_and_the_session_goes_on(native, argv):
     box = native()
     with pytest.raises(SandboxError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 
-from fumehood._base.units import format_size
+from fumehood.sandbox.command import check_words
 from fumehood.sandbox.driver import Driver
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.native import tier
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from fumehood.sandbox.command import Command
-
-# Linux takes no longer argument.
-_LONGEST_ARGUMENT = (128 << 10) - 1
 
 
 class NativeDriver(Driver):
@@ -48,12 +45,7 @@ class NativeDriver(Driver):
         else:
             job = {"request": work.encode(policy, placeholders, number), "env": env}
             job |= {"last": work.last, "largest_reply": policy._largest_question}
-        for text in (*job.get("argv", ()), *job["env"].values()):
-            if "\0" in text or len(os.fsencode(text)) > _LONGEST_ARGUMENT:
-                raise SandboxError(
-                    "a script, argument or variable holds a NUL, or is over the limit of "
-                    f"{format_size(_LONGEST_ARGUMENT + 1)}. Pass it as a file or on standard input."
-                )
+        check_words(*job.get("argv", ()), *job["env"].values())
         return marshal.dumps(job)
 
     def supervision(self, *parts: Any) -> NativeSupervision:
