@@ -1,0 +1,66 @@
+"""The generated pages say what their data says."""
+
+import json
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from fumehood.backends import registry
+from fumehood.results import store
+
+ROOT = Path(__file__).resolve().parents[2]
+HOSTED = {"microsandbox", "openshell", "e2b", "daytona"}
+
+
+@pytest.fixture(autouse=True)
+def _scripts(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+
+
+@pytest.fixture
+def run():
+    return store.load(ROOT / "docs/results.json")
+
+
+def test_the_results_page_is_made_from_the_saved_run(run):
+    assert (ROOT / "docs/results.md").read_text() == import_module("field_page").page(run)
+
+
+def test_the_saved_run_is_whole_and_covers_every_local_backend(run):
+    assert run.complete and len(run.probes) == 18
+    assert len(run.results) == len(run.probes) * len(run.backends)
+    assert {each.name for each in run.backends if not each.skipped} >= set(
+        registry.names()
+    ) - HOSTED
+    assert not any(each.stand_in for each in run.backends)
+
+
+def test_the_saved_run_is_small_and_names_no_place_of_the_machine_that_made_it():
+    text = (ROOT / "docs/results.json").read_text()
+    assert len(text) < 250_000
+    tops = set(re.findall(r"(?<![\w$/:.>*-])/(\w+)/", text))
+    assert tops <= {"tmp", "usr", "dev", "proc", "etc", "var", "opt", "run"}
+
+
+def test_an_unexplained_difference_stops_the_page(run):
+    changed = [
+        each.model_copy(update={"verdict": "fail"})
+        if (each.backend, each.probe) == ("docker", "reuse")
+        else each
+        for each in run.results
+    ]
+    with pytest.raises(SystemExit, match="docker reuse is fail"):
+        import_module("field_page").page(run.model_copy(update={"results": changed}))
+
+
+def test_publishing_replaces_this_machines_places():
+    command = f"{ROOT}/src {Path.home()}/x /usr/bin tsc_early_khz=2596095"
+    text = import_module("field").publishable({"results": [], "backends": [{"command": command}]})
+    shown = "$CHECKOUT/src $HOME/x /usr/bin tsc_early_khz=KHZ"
+    assert json.loads(text)["backends"] == [{"command": shown}]
+
+
+def test_the_scorecard_page_is_made_from_its_data():
+    assert (ROOT / "docs/scorecard.md").read_text() == import_module("scorecard_page").page()
