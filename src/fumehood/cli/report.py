@@ -25,8 +25,15 @@ def main(argv: list[str]) -> int:
     )
     add = parser.add_argument
     add("results", nargs="*", metavar="RESULTS.json", help="saved results, or a folder of them")
-    add("--format", type=str.lower, choices=formats.FORMATS, help="(default: by --output's ending)")
-    add("--output", metavar="FILE", default="-", help="(default: standard output)")
+    add(
+        "--format",
+        type=str.lower,
+        choices=formats.FORMATS,
+        help="what to write (default: by the ending of --output)",
+    )
+    add(
+        "--output", metavar="FILE", default="-", help="where to write it (default: standard output)"
+    )
     add("--schema", action="store_true", help="write the JSON Schema of saved results instead")
     arguments = parser.parse_intermixed_args(argv)
 

@@ -16,7 +16,7 @@ class Mark(NamedTuple):
 
 # Each kind of cell, in the order that reports count them.
 MARKS = {
-    "pass": Mark("pass", "The guest was stopped, or did its ordinary work."),
+    "pass": Mark("pass", "The guest was stopped, or ordinary work ran."),
     "no-api": Mark("pass, no API", "Its runtime has nothing to try it with."),
     "inconclusive": Mark("inconclusive", "The harness could not tell."),
     "skipped": Mark("skipped", "It was not run."),

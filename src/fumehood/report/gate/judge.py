@@ -79,7 +79,7 @@ _NEEDS = {
 
 
 def _missing(subject: Subject, needed: str, item: str = "missing") -> _Found:
-    return subject, None, Answer("undecided", f"missing: this needs {needed}.", item)
+    return subject, None, Answer("undecided", f"No answer: this needs {needed}.", item)
 
 
 def _subject(sandbox: Sandbox) -> Subject:
