@@ -248,7 +248,7 @@ class HostedBackend(Backend):
 
     def missing(self) -> str | None:
         if importlib.util.find_spec(self.name) is None:
-            return f"Its SDK is not installed. Run: pip install 'fumehood[{self.name}]'"
+            return f"Its SDK is not installed. In fumehood's folder: pip install '.[{self.name}]'"
         return self.unconfigured()
 
     def prepare(self, program: Program) -> None:

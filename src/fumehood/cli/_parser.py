@@ -1,6 +1,8 @@
 """The argument parser that every command starts from."""
 
 import argparse
+import difflib
+import re
 import textwrap
 from typing import NoReturn
 
@@ -21,4 +23,11 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        raise FumehoodError(f"{message}. See `{self.prog} --help`.")
+        raise FumehoodError(f"{message}. {self._nearest_flag(message)}See `{self.prog} --help`.")
+
+    def _nearest_flag(self, message: str) -> str:
+        unknown = re.match(r"unrecognized arguments?:.*? (--[\w-]+)", message)
+        near = unknown and difflib.get_close_matches(
+            unknown[1].lower(), self._option_string_actions, n=1, cutoff=0.7
+        )
+        return f"Did you mean {near[0]}? " if near else ""

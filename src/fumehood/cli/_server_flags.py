@@ -33,12 +33,12 @@ _READERS: dict[str, Callable[[str], float]] = {
 
 def add_server_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("address")
-    group.add_argument("--host", metavar="ADDRESS", help="default 127.0.0.1")
+    group.add_argument("--host", metavar="ADDRESS", help="where to listen (default 127.0.0.1)")
     group.add_argument(
         "--port",
         metavar="N",
         type=_bounded("N", 0, 65535),
-        help=f"default {DEFAULT_PORT}; 0 picks a free one",
+        help=f"the port, or 0 for a free one (default {DEFAULT_PORT})",
     )
     group.add_argument("--socket", metavar="PATH", help="listen on a Unix socket instead")
     group.add_argument(

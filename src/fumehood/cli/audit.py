@@ -66,7 +66,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help="a backend; `fumehood doctor` lists them")
     add("--command", metavar="TEMPLATE", help="any wrapper; {argv} is the guest's command line")
     add("--pid", type=int, help="a process of a running sandbox, which is only read")
-    add("--profile", choices=("default", "hardened"), default="default", help="(default: default)")
+    add(
+        "--profile",
+        choices=("default", "hardened"),
+        default="default",
+        help="default: the product as it comes. hardened: with its opt-in protections",
+    )
     add("--claim", metavar="CLASS_OR_ENGINE", help="what the vendor says that it is")
     add("--source", metavar="REPO", help="the product's folder or git URL, for its engine's pin")
     add("--collector", metavar="ADDRESS", help="a `fumehood collector` that the guest may reach")

@@ -62,15 +62,19 @@ def _parser() -> Parser:
         "The exit status is 2 if a line was bad, and otherwise 0, however the programs ended.",
         examples=["fumehood batch tasks.jsonl --output results.jsonl --timeout 5"],
     )
-    parser.add_argument("tasks", metavar="TASKS.jsonl")
-    parser.add_argument("--output", required=True, metavar="RESULTS.jsonl")
-    parser.add_argument("--jobs", type=int, metavar="N", help="how many at once (default: by CPUs)")
+    parser.add_argument("tasks", metavar="TASKS.jsonl", help="the programs, one on each line")
+    parser.add_argument(
+        "--output", required=True, metavar="RESULTS.jsonl", help="the file to append results to"
+    )
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="how many at once (default: one for each processor)"
+    )
     parser.add_argument(
         "--lang",
         type=str.lower,
         choices=LANGUAGES,
         default="python",
-        help="where a task names none",
+        help="the language of a task that names none (default: python)",
     )
     parser.add_argument(
         "--ray", action="store_true", help="use the Ray cluster in RAY_ADDRESS, or on this machine"

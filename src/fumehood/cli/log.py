@@ -16,8 +16,8 @@ def main(argv: list[str]) -> int:
         "rewritten. For that, keep the printed head somewhere else and pass it as --head.",
         examples=["fumehood log verify events.jsonl"],
     )
-    parser.add_argument("action", choices=["verify"])
-    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("action", choices=["verify"], help="check the chain")
+    parser.add_argument("file", metavar="FILE", help="a log that --event-log wrote")
     parser.add_argument("--head", metavar="HASH", help="an earlier head, which must still be there")
     parser.add_argument("--json", action="store_true", help="print the verdict as JSON")
     flags = parser.parse_args(argv)

@@ -153,7 +153,7 @@ def test_unconfigured(name, advice, tmp_path):
 def test_without_the_sdk(name, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)
     with registry.load(name) as backend:
-        assert f"fumehood[{name}]" in backend.missing()
+        assert f"pip install '.[{name}]'" in backend.missing()
 
 
 @pytest.mark.parametrize(
