@@ -15,6 +15,7 @@ from _fumehood import shutdown, stack, stdlib, streams, system, values, wire
 # No program can spell this name, so none can clash with it.
 _VALUE = "<value>"
 _INTERRUPTED, _UNFLUSHED = 130, 120
+_REHEARSAL = wire.encode({"code": "print(end=''); str(1)", "env": {}, "limits": {"value_size": 9}})
 
 _main: ModuleType | None = None
 _runs = 0
@@ -47,9 +48,17 @@ def _start() -> None:
 
 def _warm_up() -> None:
     """Touch the pages that every run needs, while nobody is waiting."""
-    exec(_compile("print(end='')", "<warm-up>", want_value=True), {})
-    wire.encode(wire.decode('{"value": [0, ""]}'))
+    rehearse()
     os.write(1, b"")
+
+
+def rehearse() -> None:
+    """Take a run's usual path, and leave no trace of it."""
+    request, scope = wire.decode(_REHEARSAL), {}
+    os.environ.update(request["env"])
+    wire.limits.update(request["limits"])
+    exec(_compile(request["code"], "warm-up", want_value=True), scope)
+    wire.encode({"exit_code": 0} | values.describe(scope.pop(_VALUE)))
     streams.flush()
     shutdown.warm_up()
 
