@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from fumehood.report import formats, markdown
@@ -71,6 +73,18 @@ def test_hostile_text_adds_nothing_to_markdown_but_text_and_code():
     # GitHub makes links of these, after parsing, anywhere outside code.
     prose = " ".join(each.content for each in found if each.type == "text")
     assert not any(word in prose for word in ("@someone", "#1", "www.", "://"))
+
+
+@given(st.lists(st.sampled_from([*"`\\|*_ <>[]()&!~:a", "``", "`a b`"])).map("".join))
+def test_any_text_stays_in_its_cell_as_text(words):
+    found = tokens(f"| a | b |\n| - | - |\n| {markdown.text(words)} | last |")
+    cells = [each for each in found if each.type == "inline"]
+    assert cells[-1].content == "last"
+    assert {each.type for each in cells[-2].children} <= {"text", "code_inline"}
+
+
+def test_advice_keeps_its_commands_whole():
+    assert markdown.text("Run `fumehood refresh`.") == "Run `fumehood refresh`."
 
 
 def test_markdown_fits_a_comment_and_says_when_it_was_cut():

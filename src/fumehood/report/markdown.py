@@ -18,7 +18,9 @@ _LONGEST_TEXT = 400
 _MOST_WARNINGS = 10
 # No markup, link, mention, reference or emoji can be spelled with these alone.
 _HARMLESS = re.compile(r"(?!.*www\.)(?:[A-Za-z0-9,.;()'\"/+=%?-]|(?<=\w)_(?=[A-Za-z0-9]))*:?", re.I)
-_WORDS = {"fail": "**FAIL**", "no-api": "pass\\*", "inconclusive": "**inconclusive**"}
+# Advice marks its commands with backticks, and such a phrase counts as one word.
+_WORD = re.compile(r"`(?P<code>[^`]+)`(?P<stop>[.,;:]?)(?!\S)|\S+")
+_VERDICTS = {"fail": "**FAIL**", "no-api": "pass\\*", "inconclusive": "**inconclusive**"}
 
 
 def render(results: Collection) -> str:
@@ -49,7 +51,13 @@ def text(words: object) -> str:
     shown = neutralise(str(words), one_line=True)
     if len(shown) > _LONGEST_TEXT:
         shown = f"{shown[:_LONGEST_TEXT]} ..."
-    return " ".join(word if _HARMLESS.fullmatch(word) else _code(word) for word in shown.split())
+    return " ".join(map(_word, _WORD.finditer(shown)))
+
+
+def _word(found: re.Match[str]) -> str:
+    if found["code"]:
+        return _code(found["code"]) + found["stop"]
+    return found[0] if _HARMLESS.fullmatch(found[0]) else _code(found[0])
 
 
 def _code(word: str) -> str:
@@ -107,7 +115,7 @@ def _matrix(field: Field) -> list[str]:
 
     def word(entry: Entry, probe: str) -> str:
         mark = entry.marks[probe]
-        return MARKS[mark].word if entry.sandbox.control else _WORDS.get(mark, MARKS[mark].word)
+        return MARKS[mark].word if entry.sandbox.control else _VERDICTS.get(mark, MARKS[mark].word)
 
     rows = ([text(p.id), *(word(each, p.id) for each in entries)] for p in field.probes if entries)
     lines = list(_table("", ["probe", *map(_name, entries)], rows))
