@@ -28,6 +28,7 @@ lint: .venv/installed-dev
 # In an environment of its own, from a wheel. pyeryx needs PYTHON to be 3.12 or later.
 speed:
 	rm -rf build/speed && $(PYTHON) -m venv build/speed
+	build/speed/bin/pip install --quiet 'pip>=25.2'
 	build/speed/bin/pip wheel --quiet --no-deps --wheel-dir build/speed .
 	build/speed/bin/pip install --quiet "$$(ls build/speed/*.whl)[server]" deno pydantic-monty \
 		"pyeryx; python_version >= '3.12'"
@@ -35,6 +36,8 @@ speed:
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv
+	@# An older pip makes every command import `re`, which slows `fumehood run` by a fifth.
+	.venv/bin/pip install --quiet 'pip>=25.2'
 
 .venv/installed: $(BUILD_INPUTS) | .venv/bin/pip
 	@echo "Installing fumehood and building its guests, which takes a minute or two."

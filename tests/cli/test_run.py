@@ -155,7 +155,7 @@ def test_a_plain_run_imports_nothing_slow():
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     slow = {"wasmtime", "inspect", "dataclasses", "pathlib", "subprocess", "hashlib", "socket"}
     slow |= {"tomllib", "threading", "asyncio", "ctypes", "rich", "httpx", "pydantic", "re2"}
-    slow |= {"typing", "argparse"}
+    slow |= {"typing", "argparse", "json", "re"}
     assert "fumehood.sandbox.session" in imported
     assert slow.isdisjoint(imported)
 

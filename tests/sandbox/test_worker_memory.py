@@ -68,3 +68,19 @@ def test_a_workers_memory_holds_no_secret_or_environment_value(ordinary_user, ca
             assert found_in_memory(process.pid, canaries) >= {"FROM_ENV", "UNRELATED", "from file"}
     assert server.seen[0].headers["Authorization"] == canaries["FROM_ENV"]
     assert server.seen[0].headers["X-Key"] == canaries["from file"]
+
+
+@pytest.mark.parametrize("size", [12, 40, 300, 5000])
+def test_a_command_that_forks_itself_erases_its_environment(ordinary_user, size):
+    """Even a piece of a value counts, and the last variable is the likeliest to leave one."""
+    env = {f"CANARY_{n}": os.urandom(size).hex()[:size] for n in range(20)}
+    pieces = {f"{name} {end}": text for name, value in env.items()
+              for end, text in (("start", value[:12]), ("end", value[-12:]))}  # fmt: skip
+    argv = [*COMMAND, "run", "-c", "print('ready'); input()"]
+    with ordinary_user.start(argv, env=env, stdin=-1) as process:
+        assert process.stdout.readline() == "ready\n"
+        fork_parent, worker = descendants(process.pid)
+        with open(f"/proc/{fork_parent}/cmdline") as command:
+            assert "input()" in command.read()
+        assert found_in_memory(process.pid, pieces) == set(pieces)
+        assert found_in_memory(worker, pieces) == set()

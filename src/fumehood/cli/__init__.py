@@ -38,9 +38,19 @@ _GUEST_COMMANDS = ("run", "exec")
 def main(argv: list[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     _fill_closed_streams()
+    # With no policy file a run has no secret and no tool, and so may take two shortcuts.
+    plain = not any(word.startswith(("--policy", "--daemon")) for word in rest)
+    brief = argv is None and command in _GUEST_COMMANDS and plain
     try:
+        if brief:
+            from fumehood.sandbox.process.launcher import launcher
+
+            launcher.start_by_fork()
         status = _dispatch(command, rest)
         sys.stdout.flush()
+        if brief:
+            launcher.leave()
+            os._exit(status)  # An orderly shutdown would add a tenth to the time.
     except FumehoodError as error:
         from fumehood._base.terminal import neutralise
 

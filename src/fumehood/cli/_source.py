@@ -1,7 +1,6 @@
 """Reads a program's source as its interpreter would."""
 
 import os
-import re
 import sys
 
 from fumehood._base.errors import FumehoodError
@@ -9,7 +8,7 @@ from fumehood._base.files import decode_text, read_bytes
 from fumehood.sandbox.request import LARGEST
 
 # PEP 263: a comment on the first or second line may name the encoding.
-_DECLARATION = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
+_DECLARATION = rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)"
 
 
 def read_source(path: str) -> tuple[str, str]:
@@ -18,11 +17,20 @@ def read_source(path: str) -> tuple[str, str]:
         name, data = "<stdin>", sys.stdin.buffer.read(LARGEST + 1) if sys.stdin else b""
     else:
         name, data = os.path.abspath(path), read_bytes(path, limit=LARGEST)
-    if declared := _DECLARATION.match(data):
+    if declared := _declared_encoding(data):
         try:
-            data = data.decode(declared[1].decode()).encode()
+            data = data.decode(declared).encode()
         except (LookupError, UnicodeError) as error:
             raise FumehoodError(
                 f"{name} is not in the encoding that it declares: {error}"
             ) from None
     return decode_text(data, name), name
+
+
+def _declared_encoding(data: bytes) -> str | None:
+    if b"coding" not in b"".join(data.split(b"\n", 2)[:2]):
+        return None
+    import re  # It is slow to import, and few programs need it.
+
+    match = re.match(_DECLARATION, data)
+    return match[1].decode() if match else None

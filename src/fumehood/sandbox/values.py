@@ -1,9 +1,12 @@
-"""Data that crosses the wall: JSON, with bytes as `{"$bytes": BASE64}`. Nothing is unpickled."""
+"""Data that crosses the wall: JSON, with bytes as `{"$bytes": BASE64}`. Nothing is unpickled.
+
+This uses the C half of `json` alone. The Python half takes longer to import than a sandbox starts.
+"""
 
 from __future__ import annotations
 
+import _json
 import binascii
-import json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +19,10 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 def encode(value: object) -> bytes:
     """Raises `TypeError` or `ValueError` for what is not data."""
     try:
-        return _ENCODER.encode(value).encode()
+        # As `json.dumps` makes it: no indent, tight separators, unsorted keys, and NaN allowed.
+        quote = _json.encode_basestring_ascii
+        encoder = _json.make_encoder({}, _tag, quote, None, ":", ",", False, False, True)
+        return "".join(encoder(value, 0)).encode()
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -26,7 +32,16 @@ def decode(data: bytes) -> Any:
     # The parser recurses in C, so with a raised recursion limit depth alone could crash us.
     if data.count(b"[") + data.count(b"{") > DEEPEST and _too_deep(data):
         raise ValueError("it is nested too deeply")
-    return _DECODER.decode(data.decode())
+    text = data.decode()
+    try:
+        value, end = _scan(text, 0)
+        if end == len(text):
+            return value
+    except (StopIteration, ValueError, SystemError):  # The last is for want of the Python half.
+        pass
+    import json  # It skips outer white space, or else says what is wrong.
+
+    return json.loads(text, object_hook=_untag)
 
 
 def to_json(value: object) -> Any:
@@ -72,5 +87,11 @@ def _untag(table: dict[str, Any]) -> object:
     return table
 
 
-_ENCODER = json.JSONEncoder(default=_tag, separators=(",", ":"))
-_DECODER = json.JSONDecoder(object_hook=_untag)
+class _ScannerSettings:
+    strict = True
+    object_hook = staticmethod(_untag)
+    object_pairs_hook = array_hook = None
+    parse_int, parse_float, parse_constant = int, float, float
+
+
+_scan = _json.make_scanner(_ScannerSettings)  # type: ignore[arg-type]

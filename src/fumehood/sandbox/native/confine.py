@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from fumehood.sandbox import built
-from fumehood.sandbox.native import view
+from fumehood.sandbox.native import places
 from fumehood.sandbox.process.frames import StartFailure
 from fumehood.sandbox.walls import landlock, limits, namespaces, privileges, seccomp
 from fumehood.sandbox.walls.required import required
@@ -46,7 +46,7 @@ def confine(spec: Spec) -> list[str]:
     with open(built.path(_filter_name(spec)), "rb") as file:
         bpf = file.read()
     rights = {os.open(path, os.O_PATH): each for path, each in _rights(spec).items()}
-    closed = f"{view.OWN}/spec"
+    closed = f"{places.OWN}/spec"
     walls += required("landlock", lambda: landlock.apply(rights, tcp=True, closed=closed), spec)
     for descriptor in rights:
         os.close(descriptor)

@@ -13,7 +13,7 @@ import os
 import select
 import time
 
-from fumehood.sandbox.native import view
+from fumehood.sandbox.native import places
 from fumehood.sandbox.native.confine import confine
 from fumehood.sandbox.process import frames, sockets
 from fumehood.sandbox.walls import libc
@@ -69,7 +69,7 @@ class _Executor:
     def _interpret(self, job: dict[str, Any], stdin: int) -> bytes:
         if self._link is None:
             self._link, theirs = sockets.pair(packets=False)
-            argv = [self._python, f"{view.LIBRARY}/_fumehood_interpreter.py"]
+            argv = [self._python, f"{places.LIBRARY}/_fumehood_interpreter.py"]
             self._interpreter = self._spawn(argv, job["env"], "/tmp", stdin, theirs.fileno())
             theirs.close()
         link, pid = self._link, self._interpreter
@@ -211,7 +211,7 @@ def _state(pid: int) -> bytes:
 def _hand_over() -> None:
     """Give the supervisor its own hold on this process, its /proc and the proxy's port."""
     listener = sockets.Socket(_socket.AF_INET, _socket.SOCK_STREAM)
-    listener.bind(("127.0.0.1", view.PROXY_PORT))
+    listener.bind(("127.0.0.1", places.PROXY_PORT))
     listener.listen(128)
     handles = [libc.pidfd_open(1), os.open("/proc", os.O_RDONLY), listener.detach()]
     frames.send_with_descriptors(frames.HANDLES, b"", handles)
@@ -224,7 +224,7 @@ def main() -> None:
         raise SystemExit("the executor runs only as process 1 of a sandbox")
     os.set_inheritable(frames.CHANNEL, False)
     try:
-        with open(f"{view.OWN}/spec", "rb") as file:
+        with open(f"{places.OWN}/spec", "rb") as file:
             spec = marshal.load(file)
         walls = confine(spec)
         _hand_over()

@@ -6,7 +6,7 @@ import marshal
 import os
 
 from fumehood.sandbox import tree
-from fumehood.sandbox.native import view
+from fumehood.sandbox.native import places
 from fumehood.sandbox.process import frames
 from fumehood.sandbox.process.frames import StartFailure
 from fumehood.sandbox.walls import cgroups, namespaces, privileges
@@ -98,7 +98,7 @@ def _for_executor(spec: Spec) -> Spec:
     shared = ("memory", "disk", "processes", "python", "unsafe", "without")
     return {name: spec[name] for name in shared} | {
         "cgroups": bool(spec["cgroups"]),
-        "readable": [path for path in spec["shown"] if not path.startswith(view.PACKAGE_ROOT)],
+        "readable": [path for path in spec["shown"] if not path.startswith(places.PACKAGE_ROOT)],
         "writable": list(_WRITABLE.values()),
         "mounts": [(guest, writable) for _, guest, writable in spec["mounts"]],
     }
@@ -112,7 +112,7 @@ def _command(spec: Spec) -> list[str]:
         # The executor narrows /proc with these, and drops them before any guest code runs.
         *("--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP", "--proc", "/proc"),
         *("--dev-bind", f"{_STAGE}/dev", "/dev"),
-        *("--ro-bind", f"{_STAGE}/spec", f"{view.OWN}/spec"),
+        *("--ro-bind", f"{_STAGE}/spec", f"{places.OWN}/spec"),
     ]
     for name, path in _WRITABLE.items():
         command += ["--bind", f"{_STAGE}/workspace/{name}", path]
@@ -126,7 +126,7 @@ def _command(spec: Spec) -> list[str]:
     for guest, index in sorted((mount[1], index) for index, mount in enumerate(spec["mounts"])):
         command += ["--bind", f"{_STAGE}/mount-{index}", guest]
     start = (
-        f"import sys; sys.path.append({view.PACKAGE_ROOT!r}); "
+        f"import sys; sys.path.append({places.PACKAGE_ROOT!r}); "
         "from fumehood.sandbox.native.executor import main; main()"
     )
     return [

@@ -7,17 +7,12 @@ import sys
 
 from fumehood.sandbox import built
 from fumehood.sandbox.errors import PolicyError
+from fumehood.sandbox.native.places import LIBRARY, OWN, PACKAGE_ROOT, PROXY_PORT
 from fumehood.sandbox.policy.mounts import within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
-
-# Ours, inside the sandbox.
-OWN = "/run/fumehood"
-LIBRARY = f"{OWN}/python"  # `call_tool`, and the interpreter of a session.
-PACKAGE_ROOT = f"{OWN}/executor"
-PROXY_PORT = 3128
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # What programs need of /etc. None of it says which machine this is.

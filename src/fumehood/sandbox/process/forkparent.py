@@ -1,6 +1,6 @@
 """The process that forks one worker per sandbox, and kills it when told or when its time is up.
 
-It is a fresh interpreter with an empty environment and a single thread, and it is never sent a
+It is a new interpreter with an empty environment and a single thread, and it is never sent a
 secret, a program or an input, so a worker's memory starts with none of them.
 
 Each worker has a lifeline: a socket between this process and the supervisor. The supervisor sends
@@ -9,6 +9,7 @@ deadlines on it and closes it to have the worker killed. We send the worker's ex
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` would slow every start.
 import gc
 import marshal
 import os
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
     Spec = dict[str, Any]
 
-_SIGKILL = 9
+_M_ARENA_MAX = -8
 _LONG = 3600.0
 _TIDY_EVERY, _TIDY_SECONDS = 0.005, 10
 _LARGEST_SPEC = 1 << 18
@@ -70,7 +71,7 @@ class _ForkParent:
     def end_all(self) -> None:
         children = set(self._children.values())
         for child in children:
-            os.kill(child.pid, _SIGKILL)
+            os.kill(child.pid, _signal.SIGKILL)
         for child in children:
             os.waitpid(child.pid, 0)
             self._litter |= child.groups
@@ -88,7 +89,7 @@ class _ForkParent:
         now = time.monotonic()
         for child in [child for child, deadline in self._deadlines.items() if deadline <= now]:
             del self._deadlines[child]
-            os.kill(child.pid, _SIGKILL)
+            os.kill(child.pid, _signal.SIGKILL)
         return min(self._deadlines.values(), default=now + _LONG) - now
 
     def _obey(self, child: _Child) -> None:
@@ -101,7 +102,7 @@ class _ForkParent:
         else:
             self._poll.unregister(child.lifeline)
             del self._children[child.lifeline]
-            os.kill(child.pid, _SIGKILL)
+            os.kill(child.pid, _signal.SIGKILL)
 
     def _reap(self, child: _Child) -> None:
         status = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
@@ -168,8 +169,19 @@ def _become_worker(serve: Callable[[int], None], parent: int, streams: list[int]
 
 
 def main() -> None:
+    serve(int(sys.argv[1]), sys.argv[2])
+
+
+def serve(supervisor: int, scratch: str) -> None:
+    """Never returns."""
     os.setsid()  # Away from the terminal, and from Ctrl-C: the supervisor decides.
-    supervisor, scratch = int(sys.argv[1]), sys.argv[2]
+    # Whatever the caller blocked or ignored, we need our children's statuses and a guest's traps.
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+    # WASI's runtime would otherwise start a thread for each processor in every worker, and the
+    # allocator would reserve an arena for each.
+    os.putenv("TOKIO_WORKER_THREADS", "1")
+    libc.libc.mallopt(_M_ARENA_MAX, 1)
     gc.disable()  # A collection in a worker would copy every page that it shares with us.
     libc.close_above(frames.CHANNEL)
     os.chdir("/")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import gc
 import marshal
 import os
 import sys
@@ -16,15 +17,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_SIGCHLD = 17
+_HOSTS_PID_NAMESPACE = "pid:[4026531836]"
 
 
 def fresh_interpreter(module: str) -> tuple[list[str], dict[str, str]]:
     """The command and environment that run `module.main()` with nothing of the caller's."""
     code = f"import sys; sys.path.append({built.IMPORT_ROOT!r}); import {module} as m; m.main()"
-    # WASI's runtime would otherwise start a thread per processor in every worker, and the
-    # allocator would reserve an arena for each.
-    environment = {"TOKIO_WORKER_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
+    environment = {}
     if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Some Pythons do not start without it.
         environment["LD_LIBRARY_PATH"] = libraries
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code], environment
@@ -53,6 +52,14 @@ class _Launcher:
             if self._socket is None:
                 self._spawn()
 
+    def start_by_fork(self) -> None:
+        """Spare the fork parent an interpreter's start-up.
+
+        Only for a process that has just started, and holds nothing private but its environment.
+        """
+        if sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1:
+            self._spawn(by_fork=True)
+
     def new_scratch(self) -> str:
         """A host folder for a worker's /tmp. The fork parent removes it if we are killed."""
         self.start()
@@ -79,37 +86,32 @@ class _Launcher:
 
                 remove_tree(self._scratch)
 
+    def leave(self) -> None:
+        """As this process exits. The fork parent ends by itself, if only it will be reaped."""
+        # A container's process 1 may be any program, which would collect a zombie for each run.
+        if os.readlink("/proc/self/ns/pid") != _HOSTS_PID_NAMESPACE or os.path.isdir(self._scratch):
+            self.stop()
+
     def forget(self) -> None:
         """In a forked child: the fork parent and its workers belong to our parent."""
         self._lock = _thread.allocate_lock()
         self._socket = None
         self._scratch = ""
 
-    def _spawn(self) -> sockets.Socket:
+    def _spawn(self, *, by_fork: bool = False) -> sockets.Socket:
         if sys.platform != "linux":
             raise SandboxError(f"the sandbox needs Linux, and this is {sys.platform}")
         if not self._scratch:
             temporary = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
             self._scratch = os.path.join(temporary, f"fumehood-{os.urandom(8).hex()}")
-        argv, environment = fresh_interpreter("fumehood.sandbox.process.forkparent")
         try:
             ours, theirs = sockets.pair(packets=True)
             try:
-                self.pid = os.posix_spawn(
-                    argv[0],
-                    [*argv, str(os.getpid()), self._scratch],
-                    environment,
-                    file_actions=[
-                        (os.POSIX_SPAWN_DUP2, theirs.fileno(), frames.CHANNEL),
-                        *((os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in range(3)),
-                    ],
-                    setsigmask=(),
-                    setsigdef=(_SIGCHLD,),
-                )
+                self.pid = (_fork if by_fork else _execute)(theirs.fileno(), self._scratch)
             finally:
                 theirs.close()
         except OSError as error:
-            raise SandboxError(f"cannot start {argv[0]}: {error.strerror}") from None
+            raise SandboxError(f"cannot start {sys.executable}: {error.strerror}") from None
         self._socket = ours
         return ours
 
@@ -123,6 +125,38 @@ class _Launcher:
         except OSError:
             pass  # The caller's own SIGCHLD handling took it.
         socket.close()
+
+
+def _execute(requests: int, scratch: str) -> int:
+    argv, environment = fresh_interpreter("fumehood.sandbox.process.forkparent")
+    return os.posix_spawn(
+        argv[0],
+        [*argv, str(os.getpid()), scratch],
+        environment,
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, requests, frames.CHANNEL),
+            *((os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)),
+        ],
+    )
+
+
+def _fork(requests: int, scratch: str) -> int:
+    supervisor = os.getpid()
+    gc.freeze()  # Or a collection on either side would copy the pages that the two share.
+    if pid := os.fork():
+        return pid
+    try:
+        os.dup2(requests, frames.CHANNEL)
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for number in range(3):
+            os.dup2(nowhere, number)
+        from fumehood.sandbox.process import forkparent
+        from fumehood.sandbox.walls import environment
+
+        environment.erase()
+        forkparent.serve(supervisor, scratch)
+    finally:
+        os._exit(1)  # If that failed, the supervisor starts a fresh interpreter instead.
 
 
 launcher = _Launcher()
