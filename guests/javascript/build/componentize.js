@@ -32,6 +32,9 @@ const { component } = await componentize({
   witPath,
   worldName: "javascript",
   disableFeatures: ["http", "fetch-event"],
+  // Wizer gets no HOME, and would keep a cache in the account's folder, which may not be writable.
+  // The snapshot sees this environment too, so the scratch folder goes by a name that tells nothing.
+  env: { XDG_CACHE_HOME: "/proc/self/cwd" },
 });
 fs.writeFileSync("guest.wasm", component);
 fs.writeFileSync("licenses.txt", licenses(inputs));

@@ -10,8 +10,8 @@ from fumehood.sandbox.wasm import library
 
 _HOW_TO_BUILD = {
     "python": "Install fumehood again; its build makes the guest.",
-    "javascript": "Install Node.js and npm, then build fumehood again: "
-    "pip install --force-reinstall --no-deps --no-cache-dir PATH_OR_URL_OF_FUMEHOOD",
+    "javascript": "Its build needs Node.js 20 or later and npm, and with -v says why it failed: "
+    "pip install -v --force-reinstall --no-deps --no-cache-dir PATH_OR_URL_OF_FUMEHOOD",
 }
 LANGUAGES = tuple(_HOW_TO_BUILD)
 
