@@ -3,7 +3,6 @@
 import os
 import struct
 from collections.abc import Callable
-from pathlib import Path
 
 from fumehood.bench.checkup import Checkup
 
@@ -42,17 +41,12 @@ def _user_namespaces() -> str:
 
 
 def _cgroups() -> str:
-    """Only looks. Version 1 has a tree for each controller, and version 2 one for all."""
-    lines = Path("/proc/self/cgroup").read_text().splitlines()
-    own = {names: path for _, names, path in (line.split(":", 2) for line in lines)}
-    for controller in ("memory", "pids"):
-        tree = controller if controller in own else ""
-        folder = Path(f"/sys/fs/cgroup/{tree}{own.get(tree, '/')}")
-        if not tree and controller not in (folder / "cgroup.controllers").read_text().split():
-            raise OSError(0, f"our cgroup has no {controller} controller")
-        if not os.access(folder, os.W_OK):
-            raise OSError(0, f"we may not write to our {controller} cgroup")
-    return f"version {1 if 'memory' in own else 2}, with memory and pids writable"
+    """Only looks, and by the native tier's own rule."""
+    from fumehood.sandbox.walls import cgroups
+
+    if cgroups.usable() is None:
+        raise OSError(0, "we may not make a cgroup with the memory and pids controllers")
+    return "give `fumehood exec` exact limits on memory and processes"
 
 
 def _kvm() -> str:
@@ -75,7 +69,7 @@ _FEATURES: dict[str, tuple[Callable[[], str], str]] = {
     "cgroups": (
         _cgroups,
         "Without them the limits of `fumehood exec` are approximate. "
-        "Try: systemd-run --user --scope -p Delegate=yes fumehood ...",
+        "Set FUMEHOOD_CGROUP to an empty, delegated group that hands both controllers down.",
     ),
     "kvm": (
         _kvm,
