@@ -71,9 +71,12 @@ def test_a_command_in_running_text_has_only_real_flags(page):
         (["run", "--timout", "5", "-c", "1"], "Did you mean --timeout?"),
         (["exec", "--Memory=1G", "--", "true"], "Did you mean --memory?"),
         (["report", "results", "--out", "report.html"], "Did you mean --output?"),
-        (["bench", "--nonsense"], "--nonsense. See `fumehood bench --help`."),
+        (["doctor", "--nonsense"], "--nonsense. See `fumehood doctor --help`."),
+        (["run", "main.py", "--year", "2026"], "own arguments go after --."),
+        (["bench", "bubblewrap"], "named by --backend"),
+        (["report", "no-results-yet", "--format", "html"], "`fumehood bench` and `audit` save"),
     ],
 )
-def test_a_mistyped_flag_is_answered_with_the_nearest(argv, hint, capsys):
+def test_a_usual_mistake_is_answered_with_the_fix(argv, hint, capsys):
     assert cli.main(argv) != 0
     assert hint in capsys.readouterr().err

@@ -1,7 +1,6 @@
 """The argument parser that every command starts from."""
 
 import argparse
-import difflib
 import re
 import textwrap
 from typing import NoReturn
@@ -12,7 +11,11 @@ from fumehood._base.errors import FumehoodError
 class Parser(argparse.ArgumentParser):
     """Shows examples in `--help`, and reports bad usage like any other error of ours."""
 
-    def __init__(self, command: str, description: str, *, examples: list[str]) -> None:
+    def __init__(
+        self, command: str, description: str, *, examples: list[str], if_stray: str = ""
+    ) -> None:
+        """`if_stray` is the advice for an unknown argument that is near to no flag."""
+        self._if_stray = if_stray
         super().__init__(
             prog=f"fumehood {command}",
             description="\n\n".join(textwrap.fill(part, 78) for part in description.split("\n\n")),
@@ -23,11 +26,13 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        raise FumehoodError(f"{message}. {self._nearest_flag(message)}See `{self.prog} --help`.")
+        advice = self._advice(message) if message.startswith("unrecognized") else ""
+        raise FumehoodError(f"{message}. {advice and advice + ' '}See `{self.prog} --help`.")
 
-    def _nearest_flag(self, message: str) -> str:
-        unknown = re.match(r"unrecognized arguments?:.*? (--[\w-]+)", message)
-        near = unknown and difflib.get_close_matches(
-            unknown[1].lower(), self._option_string_actions, n=1, cutoff=0.7
-        )
-        return f"Did you mean {near[0]}? " if near else ""
+    def _advice(self, message: str) -> str:
+        import difflib
+
+        for flag in re.findall(r"--[\w-]+", message.lower()):
+            if near := difflib.get_close_matches(flag, self._option_string_actions, cutoff=0.75):
+                return f"Did you mean {near[0]}?"
+        return self._if_stray

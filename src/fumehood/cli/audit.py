@@ -61,6 +61,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             "fumehood audit --command 'vendor-sandbox run -- {argv}' --claim microvm",
             "fumehood audit --pid 4242 --source https://github.com/VENDOR/SANDBOX",
         ],
+        if_stray="A backend's name needs no flag, and a --command goes in quotes.",
     )
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="a backend; `fumehood doctor` lists them")

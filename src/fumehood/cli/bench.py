@@ -107,7 +107,8 @@ def _parser() -> Parser:
     parser = Parser(
         "bench",
         "Run the same probes against sandboxes, and judge each from the host, beside a control "
-        "that has no sandbox. With no backend named, it runs every local one that needs no daemon."
+        "that has no sandbox. With no backend named, it runs the local ones that are quick and "
+        "leave the host as it is."
         "\n\nThe exit status is 0 whatever the verdicts are: `fumehood check` holds them to "
         "requirements.",
         examples=[
@@ -117,6 +118,7 @@ def _parser() -> Parser:
             "fumehood bench --command \\",
             "  'timeout -s KILL {timeout} bwrap --unshare-all --ro-bind / / {argv}'",
         ],
+        if_stray="A backend is named by --backend, and a --command goes in quotes.",
     )
 
     def add_many(flag: str, metavar: str, text: str, choices: list[str] | None = None) -> None:

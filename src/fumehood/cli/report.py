@@ -44,7 +44,9 @@ def main(argv: list[str]) -> int:
         return 0
     name = arguments.format or formats.format_of(arguments.output)
     if name is None:
-        parser.error(f"give --format, one of {', '.join(formats.FORMATS)}")
+        parser.error(
+            f"give --format, one of {', '.join(formats.FORMATS)}, or an --output like report.html"
+        )
     results = collection.load(arguments.results)
     inputs = {os.path.realpath(saved.path) for saved in results.documents}
     if os.path.realpath(arguments.output) in inputs:

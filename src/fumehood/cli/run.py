@@ -56,13 +56,15 @@ def _parser() -> Parser:
     parser = Parser(
         "run",
         "Run a program in WebAssembly, behind the kernel's wall. It gets no host files, "
-        "environment or network unless the policy grants them.\n\n"
+        "environment or network unless the policy grants them. Words after -- are its own "
+        "arguments.\n\n"
         "The exit status is the guest's own; 124 at the deadline; 137 at another limit; "
         "125 for fumehood's own errors.",
         examples=[
             "fumehood run -c 'print(6 * 7)'",
             "fumehood run report.py --mount ./data:/data --timeout 5 -- --year 2026",
         ],
+        if_stray="The program's own arguments go after --.",
     )
     parser.add_argument("file", nargs="?", metavar="FILE", help="the program, or - for stdin")
     parser.add_argument("-c", dest="code", metavar="CODE", help="the program itself")

@@ -20,6 +20,7 @@ from fumehood.results.scorecard import Claim, Scorecard
 
 MOST_DOCUMENTS = 1000
 _LARGEST_FILE = 64 << 20
+_HOW_TO_SAVE = f"`fumehood bench` and `audit` save their results in {store.DEFAULT_FOLDER}/."
 _YEARS = range(2000, 3000)
 
 D = TypeVar("D", bound=Document, covariant=True)
@@ -215,10 +216,12 @@ def load(paths: Sequence[str]) -> Collection:
 def _files(path: str) -> list[str]:
     try:
         files = sorted(str(each) for each in Path(path).iterdir() if each.suffix.lower() == ".json")
+    except FileNotFoundError:
+        raise FumehoodError(f"cannot read {path}: it does not exist. {_HOW_TO_SAVE}") from None
     except OSError:
         return [path]  # Reading it as a file says what is wrong, if anything is.
     if not files:
-        raise FumehoodError(f"the folder {path} holds no .json file")
+        raise FumehoodError(f"the folder {path} holds no .json file. {_HOW_TO_SAVE}")
     return files
 
 

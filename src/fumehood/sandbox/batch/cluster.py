@@ -43,7 +43,9 @@ class RayRunner:
         try:
             import ray
         except ImportError:
-            raise SandboxError("Ray is not installed. Install fumehood's `ray` extra.") from None
+            raise SandboxError(
+                "this needs the ray extra. In fumehood's folder, run: pip install '.[ray]'"
+            ) from None
         self._ray: Any = ray
         self._connected_here = not ray.is_initialized()
         if self._connected_here:
