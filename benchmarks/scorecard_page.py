@@ -62,6 +62,7 @@ def page() -> str:
         levels = ([str(points), text] for points, text in enumerate(layer.levels))
         parts.append(table(["score", f"{layer.id} {layer.name}"], levels))
     parts.append(CLAIMS)
+    products: dict[str, list[str]] = {}  # By table, so that the same claims are shown once.
     for name in registry.names():
         pairs = zip(_scores(name, "default").claims, _scores(name, "hardened").claims, strict=True)
         rows = []
@@ -70,7 +71,10 @@ def page() -> str:
             if hardened.claim != default.claim:
                 rows.append(_row(hardened, f"{hardened.layer}, hardened"))
         if rows and name not in registry.CONTROLS.values():
-            parts += [f"### {name}", table(["layer", "score", "claim", "sources"], rows)]
+            claims = table(["layer", "score", "claim", "sources"], rows)
+            products.setdefault(claims, []).append(name)
+    for claims, names in products.items():
+        parts += [f"### {', '.join(names)}", claims]
     return "\n\n".join(parts) + "\n"
 
 
