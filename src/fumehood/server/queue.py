@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.stdin import Stdin
 
 _LOOK_EVERY = 0.02
+_HEAD_START = 0.001
 
 
 @dataclass(eq=False)
@@ -136,6 +137,8 @@ class Queue:
             tell(self._finish, job, outcome, error)
         else:
             tell(self._finish, job, outcome, result)
+        # Ending one worker and starting the next would take the processor from the reply.
+        time.sleep(_HEAD_START)
         job.discard_sandbox()
         self._tidy()
 
