@@ -1,7 +1,6 @@
 """The flags that `fumehood serve` and `fumehood mcp` share."""
 
 import importlib.util
-import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ from fumehood._base.errors import FumehoodError
 from fumehood._base.units import format_size, parse_duration, parse_size
 from fumehood.cli._policy_flags import add_policy_flags, policy_from
 from fumehood.client._connection import DEFAULT_PORT
+from fumehood.sandbox.errors import require_linux
 from fumehood.sandbox.policy.model import Policy
 from fumehood.server.capacity import Capacity
 
@@ -67,8 +67,7 @@ def add_server_flags(parser: ArgumentParser) -> None:
 
 
 def require_extra(extra: str) -> None:
-    if sys.platform != "linux":
-        raise FumehoodError(f"the sandbox needs Linux, and this is {sys.platform}")
+    require_linux()
     modules = (*_SERVER_MODULES, "mcp") if extra == "mcp" else _SERVER_MODULES
     if not all(map(importlib.util.find_spec, modules)):
         raise FumehoodError(

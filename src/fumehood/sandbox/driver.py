@@ -6,7 +6,7 @@ import os
 
 from fumehood._base.errors import suggestion
 from fumehood.sandbox import startup
-from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.errors import SandboxError, require_linux
 from fumehood.sandbox.request import Program
 from fumehood.sandbox.supervisor import Supervision
 from fumehood.sandbox.wasm import tier as wasm
@@ -80,6 +80,7 @@ class Driver:
 
 
 def driver_of(tier: str) -> type[Driver]:
+    require_linux()
     if tier not in _TIERS:
         raise SandboxError(f"{tier!r} is not a tier. {suggestion(tier, _TIERS)}")
     if tier == "wasm":

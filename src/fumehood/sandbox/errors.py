@@ -1,5 +1,7 @@
 """Errors of the sandbox itself. What a guest does wrong is a `Result`, never an exception."""
 
+import sys
+
 from fumehood._base.errors import FumehoodError
 
 
@@ -17,3 +19,8 @@ class FileError(SandboxError):
     def __init__(self, message: str, errno: int | None = None) -> None:
         super().__init__(message)
         self.errno = errno
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise SandboxError(f"the sandbox needs Linux, and this is {sys.platform}")

@@ -7,9 +7,11 @@ import time
 
 import pytest
 
-from fumehood import Sandbox, SandboxError
+from fumehood import Policy, Sandbox, SandboxError
 from fumehood.backends import proctable
+from fumehood.sandbox.native import tier
 from fumehood.sandbox.process.launcher import launcher
+from fumehood.sandbox.process.worker import Worker
 from fumehood.sandbox.walls import cgroups
 
 STUBBORN = "trap '' TERM INT HUP; setsid sleep 600 & (sleep 600 &); echo up"
@@ -194,3 +196,28 @@ def test_a_named_cgroup_that_cannot_serve_is_an_error(monkeypatch, tmp_path):
     monkeypatch.setenv("FUMEHOOD_CGROUP", str(tmp_path))
     with pytest.raises(SandboxError, match="subtree_control"):
         Sandbox(tier="native")
+
+
+@pytest.fixture
+def half_started(tmp_path):
+    """A worker whose bubblewrap has left a child, as the real one does if it is killed early."""
+    program = tmp_path / "bwrap"
+    program.write_text("#!/bin/sh\n/bin/sleep 600 &\necho $!\nwait\n")
+    program.chmod(0o755)
+    worker = Worker(tier.spec(Policy(), "python") | {"bubblewrap": str(program), "cgroups": None})
+    stdout = next(iter(worker.streams))
+    assert select.select([stdout], [], [], 60)[0]
+    yield worker, [os.pidfd_open(int(os.read(stdout, 64)))]
+    worker.close()
+
+
+def test_a_half_started_sandbox_ends_with_its_worker(half_started):
+    worker, child = half_started
+    worker.kill()
+    assert living(child, wait=60) == 0
+
+
+def test_a_half_started_sandbox_ends_after_its_fork_parent(half_started):
+    os.kill(launcher.pid, signal.SIGKILL)
+    launcher.stop()
+    assert living(half_started[1], wait=60) == 0

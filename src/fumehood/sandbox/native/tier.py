@@ -39,6 +39,7 @@ def spec(policy: Policy, language: str) -> Spec:
         )
     return {
         "entry": "fumehood.sandbox.native.holder",
+        "native": True,
         "bubblewrap": bubblewrap(),
         **{name: getattr(seen, name) for name in ("shown", "links", "executor", "python")},
         "loader": seen.loader(),

@@ -18,12 +18,14 @@ import sys
 import time
 
 from fumehood.sandbox.process import frames, sockets
-from fumehood.sandbox.walls import cgroups, libc, limits, privileges
+from fumehood.sandbox.walls import libc, limits, privileges
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from fumehood.sandbox.process.litter import Litter
 
     Spec = dict[str, Any]
 
@@ -37,8 +39,7 @@ _DESCRIPTORS_PER_WORKER = 4
 
 class _Child:
     def __init__(self, pid: int, lifeline: int, spec: Spec) -> None:
-        self.pid = pid
-        self.groups = set(cgroups.of_worker(spec, pid).values())
+        self.pid, self.spec = pid, spec
         self.pidfd = libc.pidfd_open(pid)
         self.lifeline = lifeline
 
@@ -50,8 +51,8 @@ class _ForkParent:
         self._supervisor = libc.pidfd_open(supervisor)
         self._children: dict[int, _Child] = {}  # By pidfd and by lifeline.
         self._deadlines: dict[_Child, float] = {}
-        # The cgroups of dead workers, whose last processes may still be dying.
-        self._litter: set[str] = set()
+        self._litter: Litter | None = None  # Once there has been a native worker.
+        self._untidy = False
         self._poll = select.poll()
         self._poll.register(frames.CHANNEL, select.POLLIN)
         self._poll.register(self._supervisor, select.POLLIN)
@@ -74,15 +75,22 @@ class _ForkParent:
             os.kill(child.pid, _signal.SIGKILL)
         for child in children:
             os.waitpid(child.pid, 0)
-            self._litter |= child.groups
+            self._note_litter(child)
+        self._children.clear()
         deadline = time.monotonic() + _TIDY_SECONDS
         while self._tidy() == _TIDY_EVERY and time.monotonic() < deadline:
             time.sleep(_TIDY_EVERY)
 
     def _tidy(self) -> float:
         """Returns the seconds until it should be called again."""
-        self._litter = {folder for folder in self._litter if not cgroups.remove(folder)}
-        return _TIDY_EVERY if self._litter else _LONG
+        if self._litter and self._untidy:
+            self._untidy = not self._litter.clear({child.pid for child in self._children.values()})
+        return _TIDY_EVERY if self._untidy else _LONG
+
+    def _note_litter(self, child: _Child) -> None:
+        if self._litter and child.spec.get("native"):
+            self._litter.note(child.spec, child.pid)
+            self._untidy = True
 
     def _kill_overdue(self) -> float:
         """Returns the seconds until the next deadline."""
@@ -111,7 +119,7 @@ class _ForkParent:
         except OSError:
             pass  # The supervisor did not wait to hear it.
         self._deadlines.pop(child, None)
-        self._litter |= child.groups
+        self._note_litter(child)
         for descriptor in (child.pidfd, child.lifeline):
             if self._children.pop(descriptor, None):
                 self._poll.unregister(descriptor)
@@ -138,6 +146,10 @@ class _ForkParent:
     def _fork(
         self, serve: Callable[[int], None], spec: Spec, lifeline: int, streams: list[int]
     ) -> None:
+        if spec.get("native") and not self._litter:
+            from fumehood.sandbox.process import litter
+
+            self._litter = litter.Litter()
         parent = os.getpid()
         pid = os.fork()
         if pid == 0:

@@ -10,13 +10,14 @@ import os
 import sys
 
 from fumehood.sandbox import built
-from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.errors import SandboxError, require_linux
 from fumehood.sandbox.process import frames, sockets
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_SIGKILL = 9
 _HOSTS_PID_NAMESPACE = "pid:[4026531836]"
 
 
@@ -99,8 +100,7 @@ class _Launcher:
         self._scratch = ""
 
     def _spawn(self, *, by_fork: bool = False) -> sockets.Socket:
-        if sys.platform != "linux":
-            raise SandboxError(f"the sandbox needs Linux, and this is {sys.platform}")
+        require_linux()
         if not self._scratch:
             temporary = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
             self._scratch = os.path.join(temporary, f"fumehood-{os.urandom(8).hex()}")
@@ -121,7 +121,13 @@ class _Launcher:
         socket, self._socket = self._socket, None
         try:
             sockets.stop_sending(socket)
-            os.waitpid(self.pid, 0)
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+            try:
+                # If it was killed, it may have left a half-started bubblewrap in its group. Until
+                # we reap it, that group's number can be nobody else's.
+                os.killpg(self.pid, _SIGKILL)
+            finally:
+                os.waitpid(self.pid, 0)
         except OSError:
             pass  # The caller's own SIGCHLD handling took it.
         socket.close()
