@@ -4,6 +4,7 @@ They run where there is no uplink, but for those that need the package index.
 """
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -131,6 +133,13 @@ def test_no_block_escapes_its_run(page):
                 assert re.match(r"make |\.ci/|\. \.venv/|python (-m )?benchmarks", command), (
                     "only what builds, tests or times the project itself may be left out"
                 )
+
+
+@pytest.mark.parametrize("page", EVERY_PAGE, ids=name_of)
+def test_each_sample_of_a_file_parses(page):
+    for block in blocks(page):
+        if parse := {"json": json.loads, "toml": tomllib.loads}.get(block.language):
+            assert parse(block.text)
 
 
 @pytest.mark.parametrize(
