@@ -135,7 +135,7 @@ def main() -> int:
     print("| job | size | seconds | growth | MB | growth |\n" + "| --- " * 6 + "|")
     worst = 0.0
     for name, (_, usual, counted) in JOBS.items():
-        sizes = [round(usual * flags.share) * factor for factor in (1, 10)]
+        sizes = [max(round(usual * flags.share), 1) * factor for factor in (1, 10)]
         (time_1, memory_1), (time_10, memory_10) = (in_a_process(name, size) for size in sizes)
         growth = time_10 / time_1, max(memory_10, LEAST_MEMORY) / max(memory_1, LEAST_MEMORY)
         worst = max(worst, *growth)
