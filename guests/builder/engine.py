@@ -2,15 +2,24 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import wasmtime
 
+from guests.builder.wasm_binary import (
+    CODE,
+    GLOBAL,
+    MEMORY,
+    Sections,
+    bodies,
+    rebuilt,
+    sized,
+    split,
+    vector,
+)
+
 _SHA256 = "6094cd93d966f9bec9b01332db6e0eedbaf22f60b745c9f823f21e33cbd4d365"
 _IMPORTED_FUNCTIONS = 81
-_MEMORY_SECTION, _GLOBAL_SECTION, _CODE_SECTION = 5, 6, 10
-_HEADER_SIZE = 8
 
 _I32_CONST, _I64_CONST = b"\x41", b"\x42"
 _LESS, _GREATER, _AT_MOST, _AT_LEAST = b"\x49", b"\x4b", b"\x4d", b"\x4f"
@@ -61,20 +70,19 @@ def amend(engine: bytes, wat: str) -> bytes:
         raise ValueError("this is not the build of StarlingMonkey that engine.wat was written for")
     for constant in _CONSTANTS:
         engine = _change(engine, constant)
-    bodies = _function_bodies(dict(_sections(engine)))
+    sections = split(engine)
+    functions = bodies(sections)
     indices = re.findall(r'\(export "(\d+)"\)', wat)
-    for index, body in zip(indices, _function_bodies(_assemble(wat)), strict=True):
-        bodies[int(index) - _IMPORTED_FUNCTIONS] = body
+    for index, body in zip(indices, bodies(_assemble(wat)), strict=True):
+        functions[int(index) - _IMPORTED_FUNCTIONS] = body
     pages = _ENGINE_PAGES + _STACK_PAGES
     stack_pointer = f"(module (global (mut i32) (i32.const {pages * _PAGE})))"
     replaced = {
-        _MEMORY_SECTION: _assemble(f"(module (memory {pages}))")[_MEMORY_SECTION],
-        _GLOBAL_SECTION: _assemble(stack_pointer)[_GLOBAL_SECTION],
-        _CODE_SECTION: _number(len(bodies)) + b"".join(map(_sized, bodies)),
+        MEMORY: dict(_assemble(f"(module (memory {pages}))"))[MEMORY],
+        GLOBAL: dict(_assemble(stack_pointer))[GLOBAL],
+        CODE: vector(list(map(sized, functions))),
     }
-    return engine[:_HEADER_SIZE] + b"".join(
-        bytes([kind]) + _sized(replaced.get(kind, content)) for kind, content in _sections(engine)
-    )
+    return rebuilt(engine, [(kind, replaced.get(kind, body)) for kind, body in sections])
 
 
 def _change(engine: bytes, constant: _Constant) -> bytes:
@@ -87,46 +95,10 @@ def _change(engine: bytes, constant: _Constant) -> bytes:
     return engine.replace(old, new)
 
 
-def _sections(module: bytes) -> Iterator[tuple[int, bytes]]:
-    position = _HEADER_SIZE
-    while position < len(module):
-        size, start = _read_number(module, position + 1)
-        yield module[position], module[start : start + size]
-        position = start + size
-
-
-def _assemble(wat: str) -> dict[int, bytes]:
-    return dict(_sections(bytes(wasmtime.wat2wasm(wat))))
-
-
-def _function_bodies(sections: dict[int, bytes]) -> list[bytes]:
-    code = sections[_CODE_SECTION]
-    count, position = _read_number(code, 0)
-    bodies = []
-    for _ in range(count):
-        size, start = _read_number(code, position)
-        position = start + size
-        bodies.append(code[start:position])
-    return bodies
-
-
-def _read_number(data: bytes, position: int) -> tuple[int, int]:
-    """An unsigned LEB128 number, and the position after it."""
-    low = data[position]
-    if low < 0x80:
-        return low, position + 1
-    high, end = _read_number(data, position + 1)
-    return high << 7 | low & 0x7F, end
-
-
-def _number(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _number(value >> 7)
+def _assemble(wat: str) -> Sections:
+    return split(bytes(wasmtime.wat2wasm(wat)))
 
 
 def _signed(value: int, width: int) -> bytes:
     """A signed LEB128 number of exactly `width` bytes."""
     return bytes(value >> 7 * at & 0x7F | (0x80 if at < width - 1 else 0) for at in range(width))
-
-
-def _sized(content: bytes) -> bytes:
-    return _number(len(content)) + content

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fumehood._base.files import write_atomic
 from fumehood.sandbox import built
-from guests.builder import GUESTS, component, engine
+from guests.builder import GUESTS, component, engine, wasm_binary
 
 _SOURCE = GUESTS / "javascript"
 _ENGINE = "node_modules/@bytecodealliance/componentize-js/lib/starlingmonkey_embedding.wasm"
@@ -22,7 +22,8 @@ class _Unbuildable(Exception):
 
 
 def build() -> None:
-    sources = [path for path in _SOURCE.rglob("*") if path.is_file()] + [Path(engine.__file__)]
+    sources = [path for path in _SOURCE.rglob("*") if path.is_file()]
+    sources += [Path(engine.__file__), Path(wasm_binary.__file__)]
     try:
         component.install("javascript", sources, "", _componentize)
     except _Unbuildable as cause:

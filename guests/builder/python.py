@@ -9,13 +9,15 @@ from pathlib import Path
 
 import tzdata
 
-from guests.builder import GUESTS, component, python_patches, wasm_edit
+from guests.builder import GUESTS, component, python_patches, wasm_binary, wasm_edit
 
 _SOURCE = GUESTS / "python"
 
 
 def build() -> None:
-    recipe = map(Path, (__file__, python_patches.__file__, wasm_edit.__file__))
+    recipe = map(
+        Path, (__file__, python_patches.__file__, wasm_binary.__file__, wasm_edit.__file__)
+    )
     toolchain = f"{version('componentize-py')} {version('tzdata')}"
     component.install("python", [*_SOURCE.rglob("*.py"), *recipe], toolchain, _componentize)
 
