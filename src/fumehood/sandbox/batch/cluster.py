@@ -1,5 +1,6 @@
 """Runs a batch's tasks on a Ray cluster, in sandboxes on its nodes."""
 
+import logging
 import os
 import time
 import uuid
@@ -51,7 +52,7 @@ class RayRunner:
         if self._connected_here:
             try:
                 # "auto" joins the cluster in RAY_ADDRESS or on this machine, and never starts one.
-                ray.init(address="auto", logging_level="ERROR", log_to_driver=False)
+                ray.init(address="auto", logging_level=logging.ERROR, log_to_driver=False)
             except (ConnectionError, RuntimeError, ValueError) as error:
                 advice = "Start one with `ray start --head`, or set RAY_ADDRESS."
                 raise SandboxError(f"cannot join a Ray cluster. {advice} ({error})") from None

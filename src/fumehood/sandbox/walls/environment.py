@@ -22,4 +22,4 @@ def erase() -> None:
     os.environb.clear()
     for value in values:
         if len(value) > 1:  # Python shares its shorter ones.
-            ctypes.memset(value, 0, len(value))
+            ctypes.memset(ctypes.c_char_p(value), 0, len(value))
