@@ -127,6 +127,7 @@ def measure(name: str, size: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--share", type=float, default=1, help="this share of each usual size")
+    parser.add_argument("--job", action="append", choices=JOBS, help="only this one (repeatable)")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     flags = parser.parse_args()
     if flags.measure:
@@ -134,7 +135,8 @@ def main() -> int:
         return 0
     print("| job | size | seconds | growth | MB | growth |\n" + "| --- " * 6 + "|")
     worst = 0.0
-    for name, (_, usual, counted) in JOBS.items():
+    for name in flags.job or JOBS:
+        _, usual, counted = JOBS[name]
         sizes = [max(round(usual * flags.share), 1) * factor for factor in (1, 10)]
         (time_1, memory_1), (time_10, memory_10) = (in_a_process(name, size) for size in sizes)
         growth = time_10 / time_1, max(memory_10, LEAST_MEMORY) / max(memory_1, LEAST_MEMORY)

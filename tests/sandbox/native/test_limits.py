@@ -51,10 +51,14 @@ def eventually(condition):
     return condition()
 
 
-@pytest.mark.parametrize("ending", ["; while :; do :; done", "; sleep 1"])
+@pytest.mark.parametrize("ending", ["; while :; do :; done", "; until [ -e go ]; do :; done"])
 def test_nothing_outlives_its_command(native, ending):
     box, held = native(), []
-    note = lambda *_: held.extend(hold(box._worker.pid))  # noqa: E731
+
+    def note(*_):
+        held.extend(hold(box._worker.pid))
+        box.put_file("go", "")
+
     result = box.exec(["sh", "-c", STUBBORN + ending], timeout=5, on_output=note)
     assert (result.stdout, result.status) == ("up\n", "timeout" if "while" in ending else "ok")
     assert len(held) >= 5
