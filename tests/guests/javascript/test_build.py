@@ -32,7 +32,7 @@ def test_without_a_toolchain_the_build_goes_on(programs, cause, tmp_path, monkey
 
     warning = capsys.readouterr().err
     assert "without its JavaScript guest" in warning and cause in warning
-    with pytest.raises(SandboxError, match=r"no javascript guest\. Install Node\.js"):
+    with pytest.raises(SandboxError, match=r"no javascript guest\. .*Node\.js 20.*pip install"):
         run("1", language="javascript")
 
 
