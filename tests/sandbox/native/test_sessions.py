@@ -189,3 +189,15 @@ def test_without_bubblewrap_it_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(os, "access", lambda *_: False)
     with pytest.raises(SandboxError, match="install bubblewrap"):
         Sandbox(Policy(), tier="native")
+
+
+def test_a_guest_that_closes_its_input_sends_the_caller_no_sigpipe():
+    code = (
+        "import signal, fumehood\n"
+        "signal.signal(signal.SIGPIPE, signal.SIG_DFL)\n"
+        "script = 'exec <&-; sleep 0.3; echo done'\n"
+        "result = fumehood.run(script, stdin=bytes(1 << 20), tier='native', language='shell')\n"
+        "print(result.stdout, end='')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "done\n")

@@ -31,7 +31,7 @@ class NativeSupervision(Supervision):
     def attach(self, processes: Processes, listener: int) -> None:
         self._processes, self._listener = processes, listener
         self._connections: dict[Errand, socket] = {}
-        self._pipe = -1
+        self._pipe = self._far_end = -1
         self._next_look = 0.0
         self._state_lost = False
 
@@ -39,18 +39,17 @@ class NativeSupervision(Supervision):
         self._cancelled = True  # Seen at the next look, so that the command alone is ended.
 
     def _begin(self, request: bytes) -> None:
-        read, self._pipe = os.pipe()
+        # We keep both ends, or a guest could close its own and have SIGPIPE sent to the caller.
+        self._far_end, self._pipe = os.pipe()
         try:
             os.set_blocking(self._pipe, False)
             # The order's header carries the command's input, and always fits at once.
             message = frames.pack(frames.RUN, request)
             sockets.send_with_descriptors(
-                self._worker.channel, message[: frames.HEADER_SIZE], [read]
+                self._worker.channel, message[: frames.HEADER_SIZE], [self._far_end]
             )
         except ConnectionError:
             raise endings.crashed("the sandbox has died") from None
-        finally:
-            os.close(read)
         self._queue(message[frames.HEADER_SIZE :])
         self._await_input()
         self._watch(self._listener, self._on_connection)
@@ -131,9 +130,6 @@ class NativeSupervision(Supervision):
             self._unsent = self._unsent[os.write(self._pipe, self._unsent) :]
         except BlockingIOError:
             return
-        except BrokenPipeError:
-            self._close_input()
-            return
         if not self._unsent:
             self._unwatch(self._pipe)
             self._await_input()
@@ -142,6 +138,7 @@ class NativeSupervision(Supervision):
         if self._pipe >= 0:
             self._unwatch(self._pipe)
             os.close(self._pipe)
+            os.close(self._far_end)
             self._pipe = -1
 
     def _on_connection(self) -> None:
