@@ -36,7 +36,7 @@ speed:
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv
-	@# An older pip makes every command import `re`, which slows `fumehood run` by a fifth.
+	@# An older pip makes every command import `re`, which slows `fumehood run`.
 	.venv/bin/pip install --quiet 'pip>=25.2'
 
 .venv/installed: $(BUILD_INPUTS) | .venv/bin/pip

@@ -50,7 +50,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.flush()
         if brief:
             launcher.leave()
-            os._exit(status)  # An orderly shutdown would add a tenth to the time.
+            os._exit(status)  # An orderly shutdown would only take longer.
     except FumehoodError as error:
         from fumehood._base.terminal import neutralise
 
