@@ -1,14 +1,12 @@
 """The sandbox for asyncio programs."""
 
 import asyncio
-import contextvars
 import functools
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
+from fumehood._base.threads import call_on, in_thread
 from fumehood.sandbox.api.session import PYTHON, Session
 from fumehood.sandbox.broker.tools import Approve, Tools
 from fumehood.sandbox.errors import SandboxError
@@ -21,23 +19,6 @@ if TYPE_CHECKING:
     from fumehood.sandbox.snapshots.snapshot import Snapshot
     from fumehood.sandbox.supervisor.output import OnOutput
     from fumehood.sandbox.supervisor.run import Stdin
-
-T = TypeVar("T")
-
-
-def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """Like `asyncio.to_thread`, without its small pool, which a few endless guests would fill."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def do() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(do,), daemon=True).start()
-    return asyncio.wrap_future(future)
 
 
 class AsyncSandbox:
@@ -100,7 +81,7 @@ class AsyncSandbox:
         session, loop = await self._started(), asyncio.get_running_loop()
         if session.toolbox:
             session.toolbox.loop = loop
-        relay = functools.partial(_call_on, loop, on_output) if on_output else None
+        relay = functools.partial(call_on, loop, on_output) if on_output else None
         running = in_thread(lambda: session.execute(work, stdin, timeout, relay))
         try:
             return await asyncio.shield(running)
@@ -163,16 +144,3 @@ class AsyncSandbox:
             if self._session is None:
                 self._session = await in_thread(self._open)
             return self._session
-
-
-def _call_on(
-    loop: asyncio.AbstractEventLoop, on_output: "OnOutput", stream: str, data: bytes
-) -> None:
-    """From the run's thread. It waits, so that the chunks arrive one by one."""
-
-    async def call() -> None:
-        outcome = on_output(stream, data)
-        if asyncio.iscoroutine(outcome):
-            await outcome
-
-    asyncio.run_coroutine_threadsafe(call(), loop).result()

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.events.recorder import OnEvent
     from fumehood.sandbox.protocol import Spec
     from fumehood.sandbox.snapshots.memory import BeforeCopying
-    from fumehood.sandbox.snapshots.snapshot import Snapshot
+    from fumehood.sandbox.snapshots.snapshot import Ledger, Snapshot
     from fumehood.sandbox.supervisor.files import Files
     from fumehood.sandbox.supervisor.outcome import RunOutcome
     from fumehood.sandbox.supervisor.output import OnOutput
@@ -164,14 +164,17 @@ class Session:
         finally:
             self.close(wait=False)
 
-    def snapshot(self, before_copying: BeforeCopying | None = None) -> Snapshot:
+    def snapshot(
+        self, before_copying: BeforeCopying | None = None, ledger: Ledger | None = None
+    ) -> Snapshot:
+        """It counts against `ledger`, or else against the limit of the whole process."""
         from fumehood.sandbox.snapshots.snapshot import keep
 
         with self._copying:
             self._take_turn()
             try:
                 self._check_not_over()
-                snapshot = keep(self._slot.capture(before_copying))
+                snapshot = keep(self._slot.capture(before_copying), ledger)
                 self._recorder.record("snapshot", snapshot=snapshot._id, size=snapshot.size)
                 return snapshot
             finally:

@@ -15,6 +15,8 @@ from fumehood.sandbox.snapshots.files import Content, FolderImage
 from fumehood.sandbox.snapshots.memory import Layer, MemoryImage
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from fumehood.sandbox.policy.model import Policy
 
 _LIMIT, _DEFAULT_LIMIT = "FUMEHOOD_SNAPSHOT_MEMORY", "2G"
@@ -107,9 +109,9 @@ class Snapshot:
         raise TypeError("a snapshot lives in memory only, as it is tied to one build of the guest")
 
 
-def keep(state: State) -> Snapshot:
-    """Raises if this process's snapshots would then hold more than their limit."""
-    _ledger.charge(state.parts)
+def keep(state: State, ledger: Ledger | None = None) -> Snapshot:
+    """Raises if the snapshots of `ledger`, or else of this process, would then hold too much."""
+    (ledger or _ledger).charge(state)
     snapshot = Snapshot.__new__(Snapshot)
     snapshot._id, snapshot._state = os.urandom(8).hex(), state
     return snapshot
@@ -144,31 +146,45 @@ def unpack(parcel: Parcel) -> Snapshot:
     return keep(parcel.state._replace(memory=memory, born=time.monotonic() - parcel.state.born))
 
 
-class _Ledger:
+class Ledger:
     """Counts each part once, from its first snapshot until nothing uses it."""
 
-    def __init__(self) -> None:
+    def __init__(self, check: Callable[[int], None]) -> None:
+        """`check` gets the bytes that would be held, and raises if those are too many."""
+        self._check = check
         self._sizes: dict[weakref.ref[Any], int] = {}
         self._freed: list[weakref.ref[Any]] = []  # The collector may add to it at any moment.
         self._held = 0
         self._lock = threading.Lock()
 
-    def charge(self, parts: set[Layer | Content]) -> None:
-        try:
-            limit = parse_size(os.environ.get(_LIMIT) or _DEFAULT_LIMIT)
-        except FumehoodError as error:
-            raise SandboxError(f"{_LIMIT}: {error}") from None
+    @property
+    def held(self) -> int:
         with self._lock:
-            while self._freed:
-                self._held -= self._sizes.pop(self._freed.pop())
-            new = [part for part in parts if weakref.ref(part) not in self._sizes]
-            if (held := self._held + sum(part.size for part in new)) > limit:
-                raise SandboxError(
-                    f"this process's snapshots would hold {format_size(held)}, over their limit of "
-                    f"{format_size(limit)}. Drop some, or raise the variable {_LIMIT}."
-                )
+            return self._settle()
+
+    def charge(self, state: State) -> None:
+        with self._lock:
+            new = [part for part in state.parts if weakref.ref(part) not in self._sizes]
+            self._check(held := self._settle() + sum(part.size for part in new))
             self._sizes.update({weakref.ref(part, self._freed.append): part.size for part in new})
             self._held = held
 
+    def _settle(self) -> int:
+        while self._freed:
+            self._held -= self._sizes.pop(self._freed.pop())
+        return self._held
 
-_ledger = _Ledger()
+
+def _check_process_limit(held: int) -> None:
+    try:
+        limit = parse_size(os.environ.get(_LIMIT) or _DEFAULT_LIMIT)
+    except FumehoodError as error:
+        raise SandboxError(f"{_LIMIT}: {error}") from None
+    if held > limit:
+        raise SandboxError(
+            f"this process's snapshots would hold {format_size(held)}, over their limit of "
+            f"{format_size(limit)}. Drop some, or raise the variable {_LIMIT}."
+        )
+
+
+_ledger = Ledger(_check_process_limit)
