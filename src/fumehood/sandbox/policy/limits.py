@@ -49,7 +49,7 @@ def read_limit(name: str, value: object, top: KeyPath = ARGUMENTS) -> float:
     else:
         amount = at.parse(parse_size if kind == "size" else parse_duration, value)
     if not least <= amount <= most:
-        bare = kind == "size" and str(value).isdigit() and amount < least
+        bare = kind == "size" and str(value).isdigit() and amount < least <= amount * _M <= most
         advice = f" A bare number is bytes; did you mean '{value}M'?" if bare else ""
         bounds = f"{describe(name, least)} and {describe(name, most)}"
         raise at.error(f"{quoted(value)} is not between {bounds}.{advice}")

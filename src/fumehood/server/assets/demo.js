@@ -113,9 +113,11 @@ function onSubmit(id, action) {
   };
 }
 
-function start() {
-  const linked = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (linked) history.replaceState(null, "", location.pathname);
+async function start() {
+  const link = new URLSearchParams(location.hash.slice(1));
+  if (link.size) history.replaceState(null, "", location.pathname);
+  const headers = { "Fumehood-Code": link.get("code") };
+  const linked = link.has("code") ? (await (await fetch("demo/sign-in", { headers })).json()).token : link.get("token");
   const token = linked ?? sessionStorage.token;
   if (token) signIn(token);
   else $("sign-in").hidden = false;

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from starlette.responses import Response
 
 from fumehood.sandbox.api.session import Session
@@ -13,6 +13,7 @@ from fumehood.sandbox.result import Result
 from fumehood.sandbox.tiers.wasm.tier import escape_simulator
 from fumehood.sandbox.work import Program
 from fumehood.server import ceiling
+from fumehood.server.demo import links
 from fumehood.server.demo.layers import stopping_layer
 from fumehood.server.demo.stage import Stage
 from fumehood.server.http import jobs, models
@@ -32,6 +33,10 @@ class DemoRun(models.Run):
 
 
 def add_demo(app: FastAPI, service: Service) -> None:
+    @app.get("/demo/sign-in", include_in_schema=False)
+    async def sign_in(request: Request) -> Response:
+        return document({"token": links.redeem(request.headers.get("fumehood-code", ""))})
+
     @app.get("/demo/probes", include_in_schema=False)
     async def probes() -> Response:
         return document({"probes": PROBES})
