@@ -18,7 +18,8 @@ from fumehood.server.demo.stage import planted_variable
 from fumehood.server.http.app import make_app
 from fumehood.server.http.listening import BoundedProtocol
 from fumehood.server.service import Service
-from fumehood.server.token import VARIABLE, load_token
+from fumehood.server.token import VARIABLE, OneToken, load_token
+from fumehood.server.users import User
 
 # For the last answers to reach their clients, after every run has been stopped.
 _FAREWELL_SECONDS = 5
@@ -42,7 +43,7 @@ def serve(
         closing(Service(policy, capacity)) as service,
     ):
         config = uvicorn.Config(
-            make_app(service, token, names, mcp=mcp),
+            make_app(service, OneToken(token, User(None, policy, capacity)), names, mcp=mcp),
             http=BoundedProtocol,
             ws="none",
             log_level="error",  # Any stranger can cause a warning.

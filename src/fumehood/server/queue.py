@@ -1,6 +1,7 @@
 """Runs take turns on a fixed number of threads, so that the event loop never waits for a guest."""
 
 import asyncio
+import contextvars
 import io
 import time
 from collections.abc import Callable
@@ -88,7 +89,7 @@ class Queue:
             raise
         self.running += 1
         outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._threads.submit(self._work, job, work, outcome)
+        self._threads.submit(contextvars.copy_context().run, self._work, job, work, outcome)
         try:
             return await outcome
         except asyncio.CancelledError:

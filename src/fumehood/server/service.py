@@ -14,9 +14,10 @@ from fumehood.sandbox.api.session import Session
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.tiers.interface import LANGUAGES
-from fumehood.server import ceiling
+from fumehood.server import ceiling, users
 from fumehood.server.capacity import Capacity
 from fumehood.server.metrics import Metrics
+from fumehood.server.owned import Owned
 from fumehood.server.queue import Job, Queue
 from fumehood.server.refusal import Refusal, for_client
 
@@ -57,18 +58,25 @@ class Service:
     def __init__(self, policy: Policy, capacity: Capacity) -> None:
         """Starts the first workers, so that a policy that cannot work is refused now."""
         allow_many_descriptors()
-        self.ceiling, self.capacity = policy, capacity
-        self.tiers = {t: LANGUAGES[t] for t in LANGUAGES if t == "wasm" or policy.allow_native}
+        self.capacity = capacity
         self._pools = Pools(ceiling.narrow(policy, {}), capacity.warm, for_client=True)
         self.queue = Queue(capacity, self._pools.refill)
-        self._sessions: dict[str, ClientSession] = {}
-        self._opening = 0
+        self._sessions: Owned[ClientSession] = Owned("sessions", lambda c: c.sessions, self.end)
         self.metrics = metrics = Metrics()
         metrics.watch("running", "Runs under way.", lambda: self.queue.running)
         metrics.watch("queued", "Runs that wait for their turn.", lambda: self.queue.waiting)
-        metrics.watch("sessions", "Open sessions.", lambda: len(self._sessions))
-        for tier in self.tiers:
+        metrics.watch("sessions", "Open sessions.", lambda: len(self._sessions.of_everyone()))
+        for tier in _tiers(policy):
             self._pools.prepare(tier, "python")
+
+    @property
+    def ceiling(self) -> Policy:
+        """The current user's."""
+        return users.current().ceiling
+
+    @property
+    def tiers(self) -> Mapping[str, tuple[str, ...]]:
+        return _tiers(self.ceiling)
 
     async def run(self, order: SandboxRequest, job: Job) -> Result:
         """In a sandbox of its own."""
@@ -100,21 +108,15 @@ class Service:
     async def open(self, order: SandboxRequest, notes: Any = None) -> ClientSession:
         self._check(order)
         self.queue.check_open()
-        if len(self._sessions) + self._opening >= self.capacity.sessions:
-            limit = self.capacity.sessions
-            raise Refusal("full", f"the server is at its limit of {limit} sessions. Close one.")
-        self._opening += 1
-        try:
+        with self._sessions.room():
             box = await asyncio.to_thread(self._start_and_refill, order)
-        finally:
-            self._opening -= 1
-        session = ClientSession(secrets.token_hex(16), order, box, notes)
-        self._sessions[session.id] = session
+            session = ClientSession(secrets.token_hex(16), order, box, notes)
+            self._sessions.mine[session.id] = session
         self._expire(session)
         return session
 
     def session(self, name: str) -> ClientSession:
-        if session := self._sessions.get(name):
+        if session := self._sessions.mine.get(name):
             session.used = time.monotonic()
             return session
         raise Refusal(
@@ -132,14 +134,14 @@ class Service:
 
     def end(self, session: ClientSession) -> asyncio.Future[None]:
         """The session is gone at once. Awaiting this waits for its worker too."""
-        self._sessions.pop(session.id, None)
+        self._sessions.mine.pop(session.id, None)
         if session.expiry:
             session.expiry.cancel()
         return asyncio.get_running_loop().run_in_executor(None, session.box.close)
 
     def close(self) -> None:
         self.queue.close()
-        for session in self._sessions.values():
+        for session in self._sessions.of_everyone():
             session.box.close(wait=False)
         self._pools.close()
 
@@ -168,3 +170,7 @@ class Service:
             return self.start(order)
         finally:
             self._pools.refill()
+
+
+def _tiers(policy: Policy) -> Mapping[str, tuple[str, ...]]:
+    return {tier: LANGUAGES[tier] for tier in LANGUAGES if tier == "wasm" or policy.allow_native}

@@ -1,8 +1,10 @@
 """The bearer token: the operator's own, or one that is made once and kept in a private file."""
 
 import fcntl
+import hmac
 import os
 import secrets
+from typing import Protocol
 
 from fumehood._base.cache import private_cache
 from fumehood._base.errors import FumehoodError
@@ -10,8 +12,21 @@ from fumehood._base.files import read_text, write_atomic
 from fumehood.client._connection import checked_token, token_file
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.policy.mounts import within
+from fumehood.server.users import User
 
 VARIABLE = "FUMEHOOD_TOKEN"
+
+
+class Tokens(Protocol):
+    def user_of(self, token: bytes) -> User | None: ...
+
+
+class OneToken:
+    def __init__(self, token: str, user: User) -> None:
+        self._token, self._user = token.encode(), user
+
+    def user_of(self, token: bytes) -> User | None:
+        return self._user if hmac.compare_digest(token, self._token) else None
 
 
 def load_token(policy: Policy) -> tuple[str, str | None]:

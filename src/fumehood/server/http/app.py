@@ -19,6 +19,7 @@ from fumehood.server.http.models import Error
 from fumehood.server.http.routes import add_routes
 from fumehood.server.refusal import STATUSES, Refusal
 from fumehood.server.service import Service
+from fumehood.server.token import Tokens
 
 _ASSETS = Path(__file__).parent.parent / "assets"
 _DESCRIPTION = (
@@ -27,7 +28,7 @@ _DESCRIPTION = (
 )
 
 
-def make_app(service: Service, token: str, names: Collection[str], *, mcp: bool) -> ASGIApp:
+def make_app(service: Service, tokens: Tokens, names: Collection[str], *, mcp: bool) -> ASGIApp:
     endpoint = None
     if mcp:
         from fumehood.server.mcp.transports import HttpEndpoint
@@ -51,7 +52,7 @@ def make_app(service: Service, token: str, names: Collection[str], *, mcp: bool)
     _add_pages(app)
     _add_errors(app, service)
     _declare_token(app)
-    return Guard(app, service, token, names)
+    return Guard(app, service, tokens, names)
 
 
 def _add_pages(app: FastAPI) -> None:

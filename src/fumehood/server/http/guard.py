@@ -1,7 +1,6 @@
 """What every request passes first: its Host and Origin, the token, and the size of its body."""
 
 import asyncio
-import hmac
 import ipaddress
 import re
 from collections.abc import Collection
@@ -12,6 +11,8 @@ from fumehood._base.units import format_size
 from fumehood.server.http.answers import refuse
 from fumehood.server.refusal import Refusal
 from fumehood.server.service import Service
+from fumehood.server.token import Tokens
+from fumehood.server.users import User, acting_as
 
 # All else needs the token, so a new route is closed until it is listed here.
 _OPEN_PATHS = frozenset({"/", "/health", "/docs", "/openapi.json"})
@@ -33,9 +34,11 @@ _SAFETY_HEADERS = [
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, service: Service, token: str, names: Collection[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, service: Service, tokens: Tokens, names: Collection[str]
+    ) -> None:
         """`names` are the host names that clients may know this server by, besides localhost."""
-        self._app, self._service, self._token = app, service, token.encode()
+        self._app, self._service, self._tokens = app, service, tokens
         self._names = {"localhost", *(name.lower() for name in names)}
         self._held = 0
 
@@ -50,23 +53,25 @@ class Guard:
             await send(message)
 
         try:
-            reserved = self._admit(scope)
+            user, reserved = self._admit(scope)
         except Refusal as refusal:
             await refuse(refusal, self._service.metrics)(scope, receive, send_safely)
             return
         self._held += reserved
         try:
-            await self._serve(scope, receive, send_safely)
+            with acting_as(user):
+                await self._serve(scope, receive, send_safely)
         finally:
             self._held -= reserved
 
-    def _admit(self, scope: Scope) -> int:
+    def _admit(self, scope: Scope) -> tuple[User | None, int]:
         """Returns the bytes to set aside for the body."""
         headers = dict(scope["headers"])
         self._check_source(headers)
+        user = None
         if not _is_open(scope):
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._token):
+            if scheme.lower() != b"bearer" or not (user := self._tokens.user_of(token.strip())):
                 raise Refusal(
                     "token",
                     "the token is missing or wrong. Send `Authorization: Bearer TOKEN`, "
@@ -77,10 +82,10 @@ class Guard:
         if size > limit:
             raise self._too_large()
         if size <= _SMALL or _is_open(scope):
-            return 0
+            return user, 0
         if self._held + size > _LARGEST_AT_ONCE * limit:
             raise Refusal("full", "the server holds too many large requests. Try again shortly.")
-        return size
+        return user, size
 
     def _check_source(self, headers: dict[bytes, bytes]) -> None:
         host = headers.get(b"host", b"").decode("latin-1").lower()

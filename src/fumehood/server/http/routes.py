@@ -1,5 +1,6 @@
 """The routes. Their docstrings are the OpenAPI page."""
 
+from concurrent.futures import Future
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -7,14 +8,16 @@ from fastapi import FastAPI, Query, Request
 from prometheus_client import generate_latest
 from starlette.responses import Response
 
-from fumehood.server import ceiling
+from fumehood.server import ceiling, users
 from fumehood.server.http import jobs, models
 from fumehood.server.http.answers import document
-from fumehood.server.http.caller import Caller, Questions
+from fumehood.server.http.caller import Caller
 from fumehood.server.http.stream import MEDIA_TYPE
+from fumehood.server.owned import Owned
 from fumehood.server.refusal import Refusal
 from fumehood.server.service import ClientSession, Service
 
+Questions = Owned[Future[models.Answer]]
 GuestPath = Annotated[str, Query(description="The guest's path. A relative one starts at /tmp.")]
 
 _BINARY = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}
@@ -26,7 +29,7 @@ _NO_CONTENT: dict[str, Any] = {"status_code": 204, "response_class": Response}
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
-    questions: Questions = {}
+    questions: Questions = Owned("questions")
     _add_runs(app, service, questions)
     _add_sessions(app, service, questions)
     _add_files(app, service)
@@ -37,14 +40,14 @@ def _add_runs(app: FastAPI, service: Service, questions: Questions) -> None:
     @app.post("/v1/run", tags=["runs"], **_RUN)
     async def run(request: models.Run) -> Response:
         """Run one program in a fresh sandbox. Hanging up cancels it."""
-        caller = Caller(service.ceiling, request, questions)
+        caller = Caller(service.ceiling, request, questions.mine)
         order = caller.order()
         return jobs.respond(request, order.policy, caller, lambda job, _: service.run(order, job))
 
     @app.post("/v1/answers/{id}", tags=["runs"], **_NO_CONTENT)
     async def answer(id: str, answer: models.Answer) -> None:
         """Answer a `tool`, `approve` or `stdin` line of a stream."""
-        if not (question := questions.pop(id, None)):
+        if not (question := questions.mine.pop(id, None)):
             raise Refusal("not_found", "no run waits for this answer")
         question.set_result(answer)
 
@@ -66,7 +69,7 @@ def _add_sessions(app: FastAPI, service: Service, questions: Questions) -> None:
     )
     async def open_session(request: models.Opening | None = None) -> Response:
         """Start a sandbox whose variables and files last from run to run."""
-        caller = Caller(service.ceiling, request or models.Opening(), questions)
+        caller = Caller(service.ceiling, request or models.Opening(), questions.mine)
         return _state(await service.open(caller.order(), caller), 201)
 
     @app.get("/v1/sessions/{id}", tags=["sessions"], response_model=models.SessionState)
@@ -134,7 +137,7 @@ def _add_status(app: FastAPI, service: Service) -> None:
     async def get_policy() -> Response:
         """The operator's policy, which requests can narrow, and the server's own limits."""
         offer = {"policy": ceiling.public(service.ceiling), "tiers": service.tiers}
-        return document(offer | {"capacity": asdict(service.capacity)})
+        return document(offer | {"capacity": asdict(users.current().share)})
 
     @app.get(
         "/health", tags=["server"], response_model=models.Health, openapi_extra={"security": []}

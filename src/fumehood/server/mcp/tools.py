@@ -31,13 +31,13 @@ class _Tool(NamedTuple):
 
 
 def make_server(service: Service) -> Server[Any]:
-    tools = _Tools(service)
+    """The tools are made anew for each request, since each user has a ceiling of their own."""
     return Server(
         "fumehood",
         version=__version__,
         instructions="Runs code in a sandbox. The description of run_code says what it may do.",
-        on_list_tools=tools.on_list,
-        on_call_tool=tools.on_call,
+        on_list_tools=lambda *request: _Tools(service).on_list(*request),
+        on_call_tool=lambda *request: _Tools(service).on_call(*request),
     )
 
 

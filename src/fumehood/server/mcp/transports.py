@@ -12,6 +12,7 @@ from fumehood.sandbox.policy.model import Policy
 from fumehood.server.capacity import Capacity
 from fumehood.server.mcp.tools import make_server
 from fumehood.server.service import Service
+from fumehood.server.users import User, acting_as
 
 
 def serve_stdio(policy: Policy, capacity: Capacity) -> None:
@@ -25,7 +26,8 @@ def serve_stdio(policy: Policy, capacity: Capacity) -> None:
             async with stdio_server() as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
 
-    asyncio.run(serve())
+    with acting_as(User(None, policy, capacity)):
+        asyncio.run(serve())
 
 
 class HttpEndpoint:

@@ -1,0 +1,63 @@
+"""Who a request is from. The guard says so once, and all that serves the request asks here."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from fumehood.sandbox.policy.model import Policy
+from fumehood.server.capacity import Capacity
+from fumehood.server.refusal import Refusal
+
+
+@dataclass(eq=False)
+class User:
+    """Lasts until its token is revoked. A later user of the same name inherits nothing."""
+
+    name: str | None
+    """None where the server has one token, and so one user."""
+    ceiling: Policy
+    share: Capacity
+    """Its part of the server's capacity."""
+    weight: float = 1
+    revoked: bool = False
+    on_revoke: list[Callable[[], object]] = field(default_factory=list)
+
+    def check_not_revoked(self) -> None:
+        if self.revoked:
+            raise Refusal("token", "the token has been revoked")
+
+    def revoke(self) -> None:
+        """Ends all that it has. From the event loop."""
+        self.revoked = True
+        with acting_as(self):
+            while self.on_revoke:
+                self.on_revoke.pop()()
+
+    def at_limit(self, limit: str) -> str:
+        """The start of a refusal's message."""
+        return f"{'your share' if self.name else 'the server'} is at its limit of {limit}"
+
+
+_current: ContextVar[User | None] = ContextVar("user", default=None)
+
+
+def current() -> User:
+    """There is no default, so code that has lost track of its user fails, and grants nothing."""
+    if (user := _current.get()) is None:
+        raise RuntimeError("this code runs for no user")
+    return user
+
+
+def current_if_any() -> User | None:
+    return _current.get()
+
+
+@contextmanager
+def acting_as(user: User | None) -> Iterator[None]:
+    """Tasks, timers and `asyncio.to_thread` calls that start inside keep this user."""
+    before = _current.set(user)
+    try:
+        yield
+    finally:
+        _current.reset(before)
