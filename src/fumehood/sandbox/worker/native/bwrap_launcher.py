@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 # Covered only in the worker's own mount namespace. No policy may mount anything from below it.
 _STAGE = "/sys"
-_DEVICES = ("null", "zero", "full", "random", "urandom")
+# `tty` is the opener's controlling terminal. The sandbox is a new session, so never the caller's.
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_MOST_TERMINALS = 32  # They come from one pool for the whole machine.
 _DEVICE_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 _ID = namespaces.INNER_ID
 _SETTINGS = {
@@ -87,6 +89,9 @@ def _stage(spec: NativeSpec) -> None:
         # Read-only, or a guest that root started could change the mode of the host's /dev/null.
         _create(f"dev/{name}", b"")
         namespaces.attach(namespaces.bind_device(f"/dev/{name}"), f"dev/{name}")
+    os.mkdir("dev/pts")
+    namespaces.attach(namespaces.new_devpts(most=_MOST_TERMINALS), "dev/pts")
+    os.symlink("pts/ptmx", "dev/ptmx")
     for name, number in _DEVICE_LINKS.items():
         os.symlink(f"/proc/self/fd{number}", f"dev/{name}")
     for name, text in _SETTINGS.items():

@@ -78,6 +78,8 @@ def _rights(spec: NativeSpec) -> dict[str, int]:
         "/": landlock.READ_DIR,
         "/etc": landlock.READ,
         "/dev": landlock.READ | landlock.WRITE_FILE | landlock.TRUNCATE,
+        "/dev/pts": landlock.IOCTL_DEVICE,
+        "/dev/tty": landlock.IOCTL_DEVICE,
         "/proc": landlock.READ | landlock.WRITE_FILE,
     }
     for path in spec.shown:

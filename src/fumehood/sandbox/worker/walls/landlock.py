@@ -19,6 +19,7 @@ MAKE_FIFO = 1 << 10
 MAKE_SYM = 1 << 12
 REFER = 1 << 13
 TRUNCATE = 1 << 14
+IOCTL_DEVICE = 1 << 15
 
 READ = READ_FILE | READ_DIR
 # Plain files and folders only: no links, devices, sockets or FIFOs.

@@ -71,6 +71,18 @@ def new_tmpfs(*, size: int, files: int, executable: bool = False) -> int:
         os.close(context)
 
 
+def new_devpts(*, most: int) -> int:
+    """Terminals of a sandbox's own. None of the host's is among them."""
+    context = call("fsopen", b"devpts", _CLOEXEC)
+    try:
+        for key, value in (("max", most), ("ptmxmode", 600), ("mode", 600)):
+            call("fsconfig", context, _FSCONFIG_SET_STRING, key.encode(), b"%d" % value, 0)
+        call("fsconfig", context, _FSCONFIG_CMD_CREATE, None, None, 0)
+        return call("fsmount", context, _CLOEXEC, _NO_SUID | _NO_EXEC)
+    finally:
+        os.close(context)
+
+
 def bind(path: str, *, writable: bool, executable: bool = False) -> int:
     """A mount of that host folder alone, with whatever is mounted below it."""
     restrictions = _restrictions(executable) | (0 if writable else _READ_ONLY)

@@ -70,9 +70,13 @@ _MODE_ARGUMENT = {1: "chmod fchmod creat mknod", 2: "fchmodat fchmodat2 open mkn
 # Any other request would reach code of the file system's own, or type into a terminal (TIOCSTI).
 _IOCTLS = {
     # TCGETS, TCGETS2, TCSETS{,W,F}, TCFLSH, TIOC{G,S}PGRP and TIOC{G,S}WINSZ.
-    "learning that a stream is no terminal": (
+    "the modes, foreground and size of a terminal": (
         *(0x5401, 0x802C542A, 0x5402, 0x5403, 0x5404, 0x540B, 0x540F, 0x5410, 0x5413, 0x5414),
     ),
+    # TCSETS{,W,F}2, TCSBRK, TCXONC and TIOCGSID.
+    "the rest of termios": (0x402C542B, 0x402C542C, 0x402C542D, 0x5409, 0x540A, 0x5429),
+    # TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCSCTTY and TIOCNOTTY. Never TIOCSETD, which loads code.
+    "opening a terminal of the sandbox's own": (0x80045430, 0x40045431, 0x5441, 0x540E, 0x5422),
     # TIOCOUTQ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX and FIOASYNC.
     "a descriptor's flags and queues": (0x5411, 0x541B, 0x5421, 0x5450, 0x5451, 0x5452),
     # SIOCGIF{NAME,CONF,FLAGS,ADDR,BRDADDR,NETMASK,MTU,HWADDR,INDEX}.
