@@ -19,6 +19,10 @@ _CAPACITY = {
     "--max-runs": ("runs", "N", 1, 4096, "runs at once"),
     "--max-queue": ("queue", "N", 0, 100_000, "runs that may wait for a turn"),
     "--max-sessions": ("sessions", "N", 1, 100_000, "open sessions"),
+    "--max-snapshots": ("snapshots", "N", 0, 100_000, "snapshots kept"),
+    "--snapshot-memory": ("snapshot_memory", "SIZE", 1 << 20, 1 << 40, "what they may take"),
+    "--max-jobs": ("jobs", "N", 0, 100_000, "background jobs"),
+    "--max-connections": ("connections", "N", 0, 100_000, "tunnels to exposed ports"),
     "--idle-timeout": ("idle_timeout", "SECONDS", 0.1, 30 * 86400, "closes an unused session"),
     "--max-body": ("body", "SIZE", 1 << 10, 1 << 30, "one request, or one file put"),
     "--warm": ("warm", "N", 1, 1024, "workers kept ready for each language in use"),
@@ -93,7 +97,8 @@ def serve_http(flags: dict[str, Any], *, mcp: bool) -> int:
         raise FumehoodError("give either --socket, or --host and --port")
     else:
         listening = on_path(flags["socket"])
-    serve(*settings_from(flags), listening, names=[host, *(flags["server_name"] or ())], mcp=mcp)
+    names = [host, *(flags["server_name"] or ())]
+    serve(*settings_from(flags), listening, names=names, mcp=mcp, open_demo=bool(flags.get("open")))
     return 0
 
 

@@ -14,6 +14,7 @@ import uvicorn
 from fumehood.client._connection import KEEP_SECONDS, is_loopback
 from fumehood.sandbox.policy.model import Policy
 from fumehood.server.capacity import Capacity
+from fumehood.server.demo.links import invite
 from fumehood.server.demo.stage import planted_variable
 from fumehood.server.http.app import make_app
 from fumehood.server.http.listening import BoundedProtocol
@@ -34,6 +35,7 @@ def serve(
     *,
     names: Sequence[str],
     mcp: bool,
+    open_demo: bool = False,
 ) -> None:
     token, token_path = load_token(policy)
     _return_large_blocks()
@@ -55,7 +57,7 @@ def serve(
         )
         _warn(listener, token)
         gc.freeze()  # Or each full collection would pause every request to walk our libraries.
-        _Server(config, service, _greeting(url, token, token_path, mcp)).run([listener])
+        _Server(config, service, _greeting(url, token, token_path, mcp, open_demo)).run([listener])
 
 
 class _Server(uvicorn.Server):
@@ -79,12 +81,10 @@ class _Server(uvicorn.Server):
         await asyncio.to_thread(self._service.queue.close)
 
 
-def _greeting(url: str, token: str, token_path: str | None, mcp: bool) -> str:
+def _greeting(url: str, token: str, token_path: str | None, mcp: bool, open_demo: bool) -> str:
     lines = [f"Listening on {url}", f"  token  in {token_path or VARIABLE}"]
     if url.startswith("http"):
-        # Only for the operator's own terminal, never a log. A fragment stays in the browser.
-        fragment = f"#token={token}" if token_path and sys.stdout.isatty() else ""
-        lines += [f"  demo   {url}/{fragment}", f"  API    {url}/docs"]
+        lines += [f"  demo   {invite(url, token, browser=open_demo)}", f"  API    {url}/docs"]
         lines += [f"  MCP    {url}/mcp"] if mcp else []
     return "\n".join(lines)
 

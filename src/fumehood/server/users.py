@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 
 from fumehood.sandbox.policy.model import Policy
 from fumehood.server.capacity import Capacity
+from fumehood.server.pacing import Pace
 from fumehood.server.refusal import Refusal
+
+_LARGEST_BODIES = 16
 
 
 @dataclass(eq=False)
@@ -19,9 +22,23 @@ class User:
     ceiling: Policy
     share: Capacity
     """Its part of the server's capacity."""
-    weight: float = 1
+    fraction: float = 1
+    """The size of that part."""
+    sees_metrics: bool = True
+    pace: Pace = field(default_factory=Pace)
+    requests: int = 0
+    """Those under way."""
+    held: int = 0
+    """The bytes of memory that their bodies take."""
+    unread: int = 0
+    """The bytes of large answers that are on their way to the user."""
     revoked: bool = False
     on_revoke: list[Callable[[], object]] = field(default_factory=list)
+
+    @property
+    def room_for_bodies(self) -> int:
+        """The most for `held`, and again for `unread`, before more of either has to wait."""
+        return int(_LARGEST_BODIES * self.share.body * self.fraction)
 
     def check_not_revoked(self) -> None:
         if self.revoked:

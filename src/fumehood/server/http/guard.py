@@ -15,7 +15,7 @@ from fumehood.server.token import Tokens
 from fumehood.server.users import User, acting_as
 
 # All else needs the token, so a new route is closed until it is listed here.
-_OPEN_PATHS = frozenset({"/", "/health", "/docs", "/openapi.json"})
+_OPEN_PATHS = frozenset({"/", "/health", "/docs", "/openapi.json", "/demo/sign-in"})
 _OPEN_FOLDER = "/assets/"
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _BODY_SECONDS = 60
