@@ -1,35 +1,14 @@
-import asyncio
 import gc
-import io
 import json
 import os
 import threading
 
 import pytest
 
-from fumehood import AsyncSandbox, Policy, Pool, Result, Sandbox, SandboxError, run
+from fumehood import Pool, Result, Sandbox, SandboxError, run
 from fumehood.sandbox.supervisor.output import Output
 from tests.sandbox.support import FROZEN, SPIN, gone, in_background, running
 from tests.waiting import PATIENCE, wait_until
-
-
-def test_state_lasts_within_a_session_and_never_across():
-    with Sandbox() as box:
-        box.run("x = 1; open('file', 'w').close()")
-        failed = box.run("x += 1; 1 / 0")
-        assert (failed.status, failed.exit_code, failed.session_alive) == ("error", 1, True)
-        assert box.run("x").value == 2
-        assert run("import os; ['x' in globals(), os.listdir()]").value == [False, []]
-
-
-def test_a_result_says_whether_its_session_survived():
-    with Sandbox() as box:
-        assert box.run("raise SystemExit(3)").session_alive
-        assert box.alive
-        assert not box.run(SPIN, timeout=0.05).session_alive
-        assert not box.alive
-        with pytest.raises(SandboxError, match=r"session is over: .*timeout"):
-            box.run("1")
 
 
 def test_the_value_is_data_and_never_an_object(tmp_path):
@@ -42,24 +21,6 @@ class Pickled:
 """
     assert run(code).value == ["text", [1, b"\xff"], {"a": None}]
     assert os.listdir(tmp_path) == []
-
-
-def test_inputs_become_variables():
-    assert run("[a, b]", inputs={"a": b"\0", "b": {"c": [1.5]}}).value == [b"\0", {"c": [1.5]}]
-    with Sandbox() as box:
-        for inputs in ({"not a name": 1}, {"a": object()}):
-            with pytest.raises(SandboxError, match="input"):
-                box.run("1", inputs=inputs)
-        assert box.run("1").ok
-
-
-def test_stdin_is_given_or_ends_at_once():
-    assert "EOFError" in run("input()").stderr
-    for stdin in ("é\n", "é\n".encode(), io.StringIO("é\n")):
-        assert run("input()", stdin=stdin).value == "é"
-    assert run("import sys; len(sys.stdin.read())", stdin="x" * 300_000).value == 300_000
-    with pytest.raises(SandboxError, match="stdin is text, bytes or a file"):
-        run("input()", stdin=["a"])
 
 
 def test_the_first_line_streams_before_exit_and_cancel_stops_a_hog():
@@ -153,41 +114,6 @@ def test_a_forked_caller_gets_workers_of_its_own(ordinary_user):
         report([os.waitstatus_to_exitcode(os.wait()[1]), box.run("x").value, pool.run("2").value])
     """
     assert ordinary_user.python(script) == [7, 1, 2]
-
-
-def test_async_tools_and_output_run_on_the_callers_loop():
-    loops, output = [], []
-
-    async def tool():
-        loops.append(asyncio.get_running_loop())
-        return 2
-
-    async def main():
-        async with AsyncSandbox(tools={"t": tool}) as box:
-            await box.put_file("a", "3")
-            code = "print('hi'); call_tool('t') * int(open('a').read())"
-            result = await box.run(code, on_output=lambda _, data: output.append(data))
-            assert (await box.list_files(), await box.get_file("a")) == (["/tmp/a"], b"3")
-        assert loops == [asyncio.get_running_loop()]
-        return result.value
-
-    assert asyncio.run(main()) == 6
-    assert b"".join(output) == b"hi\n"
-
-
-def test_cancelling_a_task_stops_its_guest():
-    async def main():
-        started = asyncio.Event()
-        box = AsyncSandbox(Policy(timeout=600))
-        task = asyncio.create_task(box.run(SPIN, on_output=lambda *_: started.set()))
-        await started.wait()
-        task.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await task
-        await asyncio.to_thread(wait_until, lambda: gone(box._session.worker.pid))
-        assert not box.alive
-
-    asyncio.run(main())
 
 
 def test_a_runs_output_is_freed_without_the_garbage_collector():

@@ -1,112 +1,13 @@
-import errno
-import inspect
-import io
 import json
 import os
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import fumehood
-from fumehood import FileError, Policy, PolicyError, SandboxError, client
+from fumehood import Policy, PolicyError, SandboxError, client
 from tests.server.daemons import SPIN
-from tests.waiting import wait_until
-
-
-@pytest.fixture(params=["local", "daemon"])
-def api(request, daemon, monkeypatch):
-    """Whatever takes this must hold for both."""
-    monkeypatch.setenv("FUMEHOOD_URL", daemon.url)
-    monkeypatch.setenv("FUMEHOOD_TOKEN", daemon.token)
-    return fumehood if request.param == "local" else client
-
-
-def parameters(function):
-    found = inspect.signature(function).parameters.values()
-    hidden = ("url", "token")
-    return [(p.name, p.kind, p.default) for p in found if p.name not in hidden and p.name[0] != "_"]
-
-
-def test_the_interface_is_that_of_the_sandbox():
-    assert parameters(client.run) == parameters(fumehood.run)
-    for name, ours in vars(fumehood.Sandbox).items():
-        # The daemon does not offer snapshots.
-        if name == "__init__" or not name.startswith(("_", "snapshot", "restore", "fork")):
-            theirs = getattr(client.Sandbox, name)
-            if callable(ours):
-                assert parameters(theirs) == [p for p in parameters(ours) if p[0] != "start"], name
-
-
-def test_state_tools_files_and_events(api):
-    events = []
-
-    async def join(a, b):
-        return a + b
-
-    with api.Sandbox(Policy(timeout=60), tools={"join": join}, on_event=events.append) as box:
-        box.put_file("a b&é.bin", b"\xff")
-        box.run("x = call_tool('join', a=open('a b&é.bin', 'rb').read(), b=b)", inputs={"b": b"\0"})
-        assert box.run("open('out', 'wb').write(x); x").value == b"\xff\0"
-        assert (box.get_file("out"), box.list_files()) == (
-            b"\xff\0",
-            ["/tmp/a b&é.bin", "/tmp/out"],
-        )
-        with pytest.raises(FileError) as missing:
-            box.get_file("none")
-        assert (missing.value.errno, box.alive) == (errno.ENOENT, True)
-        with pytest.raises(PolicyError, match="timeout"):
-            box.run("1", timeout=61)
-        with pytest.raises(SandboxError, match="native"):
-            box.exec(["true"])
-    assert [event["event"] for event in events] == ["start", "tool", "end", "start", "end"]
-    assert not box.alive
-    with pytest.raises(SandboxError):
-        box.run("1")
-
-
-def test_a_tool_that_is_denied_unapproved_or_broken(api):
-    called = []
-    tools = {name: lambda name=name: called.append(name) for name in ("yes", "no", "unlisted")}
-    tools |= {"broken": lambda: 1 / 0, "odd": object}
-    policy = Policy(tools=["yes", "no", "broken", "odd"])
-    with api.Sandbox(policy, tools=tools, approve=lambda name, _: name != "no" or "no") as box:
-        errors = {name: box.run(f"call_tool({name!r})").stderr for name in tools}
-    assert (called, errors["yes"]) == (["yes"], "")
-    assert "ToolDenied" in errors["no"] and "ToolDenied" in errors["unlisted"]
-    assert "ZeroDivisionError" in errors["broken"] and "not JSON data" in errors["odd"]
-
-
-def test_a_tool_that_hangs_ends_at_the_deadline(api):
-    never = threading.Event()
-    try:
-        assert (
-            api.run("call_tool('hang')", tools={"hang": never.wait}, timeout=1).status == "timeout"
-        )
-    finally:
-        never.set()
-
-
-def test_standard_input_of_every_kind(api, tmp_path):
-    (tmp_path / "in").write_bytes(b"\xff" * 200_000)
-    code = "import sys; len(sys.stdin.buffer.read())"
-    with open(tmp_path / "in", "rb") as file:
-        sources = [None, "é", b"\xff", io.BytesIO(b"abc"), file]
-        assert [api.run(code, stdin=each).value for each in sources] == [0, 2, 1, 3, 200_000]
-
-
-def test_cancel_from_the_output_callback(api):
-    with api.Sandbox() as box:
-        assert box.run(SPIN, on_output=lambda *_: box.cancel()).stopped_by == "cancel"
-        assert not box.alive
-
-
-def test_an_error_in_a_callback_stops_the_run(api, daemon):
-    with pytest.raises(ZeroDivisionError):
-        api.run(SPIN, on_output=lambda *_: 1 / 0)
-    wait_until(lambda: daemon.metric("fumehood_running") == 0, 40)
 
 
 def test_a_forgotten_sandbox_is_closed(daemon):

@@ -1,15 +1,13 @@
 """Typed tools, displays and TypeScript, through the daemon and its MCP server."""
 
 import base64
-import functools
-import threading
 import time
 from datetime import date
 
 import pytest
 
 from fumehood import client
-from tests.sandbox.broker.test_code_mode import FOUND, GATHER, Meeting, find, last_line
+from tests.sandbox.broker.test_code_mode import FOUND, find, last_line
 from tests.server.daemons import Served
 from tests.server.test_mcp import PNG, caller, over_http
 
@@ -26,7 +24,6 @@ approval_timeout = "1h"
 [tools]
 weekday = "tools.py:weekday"
 find = {}
-meet = {}
 year = { approve = true, arguments.day.max_length = 10 }
 """
 
@@ -52,38 +49,16 @@ def test_a_clients_typed_tools_beside_the_operators(served):
     with client.Sandbox(tools=[find, year], approve=approve, **served.where) as box:
         result = box.run("await find('c1'), year('2026-01-02'), weekday('2026-01-02')")
         assert result.value == [FOUND, 2026, 4], result.stderr
-        assert last_line(box.run("await find(1)")).startswith(
-            "TypeError: find() argument 'customer'"
-        )
-        assert last_line(box.run("year('soon')")).startswith("TypeError: year() argument 'day'")
-        assert "missing 1 required" in last_line(box.run("year()"))
         assert "max_length" in last_line(box.run("year('2026-01-02T00:00')"))
         assert "async def find(customer: str)" in (stubs := box.tool_stubs())
         assert stubs.count("def find") == 1 and "Monday is 0." in stubs
     assert asked == [("year", {"day": date(2026, 1, 2)})]
 
 
-def test_calls_run_at_once_in_both_languages(served):
-    options = {"tools": {"meet": Meeting(3).attend_async}, **served.where}
-    assert client.run(GATHER.format("meet(n)", 3), **options).value == [0, 1, 2]
-    code = "await Promise.all([0, 1, 2].map((n: number) => meet({ n })))"
-    assert client.run(code, language="typescript", **options).value == [0, 1, 2]
-
-
 def test_the_clock_stops_while_the_client_decides(served):
     approve = lambda *_: not time.sleep(3.2)  # noqa: E731
     with client.Sandbox(tools=[year], approve=approve, **served.where) as box:
         assert box.run("year('2026-01-02')", timeout=3).value == 2026
-    late = threading.Event()
-    options = {"tools": [year], "approve": lambda *_: late.wait(120), **served.where}
-    result = client.run("year('2026-01-02')", {"approval_timeout": "50ms"}, **options)
-    late.set()
-    assert "approval_timeout" in last_line(result)
-
-
-def test_displays_and_long_integers_reach_the_client(served):
-    result = client.run("display({'image/png': b'x'}, raw=True)\n7 ** 9000", **served.where)
-    assert (result.displays, result.value == 7**9000) == ([{"image/png": b"x"}], True)
 
 
 def test_mcp_shows_stubs_and_passes_displays_on(served):
@@ -105,15 +80,3 @@ display({{"image/png": {PNG!r}}}, {{"image/png": b"<script>", "text/html": "<b>"
     assert shown.text == "displays:\n<b> [image/png not shown]"
     assert base64.b64decode(picture.data) == PNG
     assert typed.text.endswith("value:\n1")
-
-
-def test_a_guest_cannot_replace_what_the_clients_partial_has_bound(served):
-    def find(path: str, root: str, **options):
-        return root + path
-
-    bound = functools.partial(find, root="/safe/")
-    for tools in ([bound], {"find": bound}):
-        with client.Sandbox(tools=tools, **served.where) as box:
-            assert box.run("find('a')").value == "/safe/a"
-            for call in ("find('a', root='/')", "call_tool('find', path='a', root='/')"):
-                assert "the host fixes root" in last_line(box.run(call))

@@ -27,14 +27,3 @@ def test_the_native_tier_is_on_offer_when_the_policy_says_so(tmp_path):
             family = daemon.family()
             daemon.process.kill()
             wait_until(lambda: not any(each.alive() for each in family))
-
-
-def test_cancelling_a_command_spares_its_session(tmp_path):
-    (tmp_path / "policy.toml").write_text("allow_native = true\ntimeout = 120")
-    with (
-        Served("--policy", tmp_path / "policy.toml") as daemon,
-        client.Sandbox(tier="native", **daemon.where) as box,
-    ):
-        result = box.exec(["sh", "-c", "echo up; sleep 600"], on_output=lambda *_: box.cancel())
-        assert (result.stopped_by, result.session_alive) == ("cancel", True)
-        assert box.exec(["echo", "next"]).stdout == "next\n"

@@ -156,3 +156,13 @@ def test_metrics_count_runs_and_refusals(daemon):
     daemon.run("1 / 0")
     daemon.stranger.get("/metrics")
     assert [daemon.metric(name) - 1 for name in names] == before
+
+
+def test_each_error_status_has_examples_of_its_own(daemon):
+    from fumehood.server.refusal import STATUSES
+
+    responses = daemon.http.get("/openapi.json").json()["paths"]["/v1/run"]["post"]["responses"]
+    for kind, status in STATUSES.items():
+        examples = responses[str(status)]["content"]["application/json"]["examples"]
+        assert examples[kind]["value"]["error"]["type"] == kind
+        assert {status} == {STATUSES[each] for each in examples if each != "file"}

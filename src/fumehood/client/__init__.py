@@ -1,8 +1,24 @@
-"""`Sandbox` and `run`, carried out by a daemon that `fumehood serve` started.
+"""`Sandbox`, `AsyncSandbox` and `run`, carried out by a daemon that `fumehood serve` started.
 
 They take the arguments of their namesakes in `fumehood`, and also `url` and `token`.
 """
 
-from fumehood.client._sandbox import Sandbox, run
+from typing import TYPE_CHECKING
 
-__all__ = ["Sandbox", "run"]
+from fumehood.client._sandbox import Sandbox, run
+from fumehood.client._sessions import SessionInfo, sessions
+from fumehood.client._snapshot import Snapshot
+
+__all__ = ["AsyncSandbox", "Sandbox", "SessionInfo", "Snapshot", "run", "sessions"]
+
+if TYPE_CHECKING:
+    from fumehood.client._aio import AsyncSandbox
+else:
+
+    def __getattr__(name):
+        if name != "AsyncSandbox":
+            raise AttributeError(f"module 'fumehood.client' has no attribute {name!r}")
+        # Importing asyncio takes longer than a run does.
+        from fumehood.client._aio import AsyncSandbox
+
+        return AsyncSandbox

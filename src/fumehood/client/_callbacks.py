@@ -1,22 +1,25 @@
 """The caller's side of a run: its tools, approval, input, and listeners for output and events."""
 
 import binascii
-import inspect
-import threading
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from fumehood._base.errors import FumehoodError
 from fumehood.client._connection import Endpoint, error_from, readable
 from fumehood.sandbox import values
+from fumehood.sandbox.broker.approval import awaited
 from fumehood.sandbox.broker.results import as_data
 from fumehood.sandbox.broker.signatures import BadArguments, by_name
-from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.broker.task import BrokerTask, Threads
+from fumehood.sandbox.errors import PolicyError, SandboxError
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.supervisor.run import Input
 
 if TYPE_CHECKING:
+    import asyncio
+
     from fumehood.sandbox.broker.tools import Approve, Tools
     from fumehood.sandbox.events.recorder import OnEvent
     from fumehood.sandbox.supervisor.output import OnOutput
@@ -44,33 +47,63 @@ class Callbacks:
         offer: dict[str, object] = {"tools": list(self.tools), "signatures": signatures}
         offer |= {"approve": bool(approve), "events": bool(on_event)}
         self.offer = {key: value for key, value in offer.items() if value}
+        self._needs_stream = bool(self.offer)
+        # The event loop of a caller who awaits the run, which is where its coroutines belong.
+        self.loop: asyncio.AbstractEventLoop | None = None
+
+    def stand_in_for(self, opener: Mapping[str, Any]) -> None:
+        """Serve a session that another client opened. What it did not offer is never called."""
+        unknown = [f"the tool {name}" for name in self.tools if name not in opener["tools"]]
+        for key, argument in (("approve", "approve"), ("events", "on_event")):
+            unknown += [argument] if key in self.offer and not opener[key] else []
+        if unknown:
+            raise PolicyError(f"this session was opened without {unknown[0]}, and cannot gain it")
+        self._needs_stream = any(opener.values())
+
+    def deliver_events(self, answer: Mapping[str, Any]) -> None:
+        """Those from between two runs, which come with the answer to some other request."""
+        if self._on_event:
+            for event in answer.get("events", ()):
+                self._on_event(event)
 
     def run(
-        self, path: str, request: Mapping[str, Any], stdin: "Stdin", on_output: "OnOutput | None"
+        self,
+        path: str,
+        request: Mapping[str, Any],
+        stdin: "Stdin",
+        on_output: "OnOutput | None",
+        name: str | None = None,
     ) -> Result:
+        """With a `name`, this very run can be cancelled later."""
         source = Input(stdin)
+        path += f"?nonfinite=true&run={name}" if name else "?nonfinite=true"
         request = {key: value for key, value in request.items() if value is not None}
         if source.descriptor >= 0:
             request["ask_for_stdin"] = True
         elif data := source.read(1 << 62):
             request["stdin"] = data
-        if not (self.offer or on_output or "ask_for_stdin" in request):
+        if not (self._needs_stream or on_output or "ask_for_stdin" in request):
             return Result._from_dict(self._endpoint.json("POST", path, encode(request)))
-        over = threading.Event()
+        threads, tasks = Threads(), []
         with self._endpoint.request("POST", path, encode(request | {"stream": True})) as response:
             try:
                 for message in self._endpoint.messages(response):
                     if message["type"] == "result":
                         break
-                    self._handle(message, on_output, lambda: _read(source, over))
+                    if message["type"] in ("tool", "approve", "stdin"):
+                        # In a thread, so that a tool that hangs cannot keep us from the result.
+                        answer = functools.partial(self._answer, message, source)
+                        tasks.append(BrokerTask(answer, lambda: None, threads))
+                    else:
+                        self._notify(message, on_output)
             finally:
-                over.set()
+                threads.close()
+                for task in tasks:
+                    task.abandon()
             self._endpoint.read(response)
         return Result._from_dict(message["result"])
 
-    def _handle(
-        self, message: dict[str, Any], on_output: "OnOutput | None", read: Callable[[], bytes]
-    ) -> None:
+    def _notify(self, message: dict[str, Any], on_output: "OnOutput | None") -> None:
         kind = message["type"]
         if kind == "error":
             raise error_from(message["error"])
@@ -79,24 +112,27 @@ class Callbacks:
             on_output(kind, binascii.a2b_base64(exact) if exact else message["text"].encode())
         elif kind == "event" and self._on_event:
             self._on_event(message["event"])
-        elif kind in ("tool", "approve", "stdin"):
-            work = read if kind == "stdin" else lambda: self._call(message)
-            # In a thread, so that a tool that hangs cannot keep us from the run's result.
-            threading.Thread(target=self._answer, args=(message["id"], work), daemon=True).start()
 
-    def _call(self, message: dict[str, Any]) -> object:
+    def _call(self, message: dict[str, Any], task: BrokerTask) -> object:
         name, arguments = message["name"], values.from_json(message["arguments"])
         if (tool := self.tools.get(name)) and tool.typed:
             arguments = tool.convert(tool.bind([], arguments))
-        if message["type"] == "tool":
-            return as_data(_awaited(self.tools[name](**arguments)))
-        return _awaited(self._approve and self._approve(name, arguments)) is True
+        if message["type"] == "approve":
+            verdict = self._approve and self._approve(name, arguments)
+            return awaited(verdict, task, self.loop) is True
+        if tool is None:
+            raise LookupError("the client that attached to this session did not bring this tool")
+        return as_data(awaited(tool(**arguments), task, self.loop))
 
-    def _answer(self, question: str, work: Callable[[], object]) -> None:
-        path = f"/v1/answers/{question}"
+    def _answer(self, question: dict[str, Any], source: Input, task: BrokerTask) -> bytes:
+        path = f"/v1/answers/{question['id']}"
         try:
-            self._endpoint.json("POST", path, values.encode({"value": work()}))
+            asks_input = question["type"] == "stdin"
+            value = _read(source, task) if asks_input else self._call(question, task)
+            task.check_wanted()
+            self._endpoint.json("POST", path, values.encode({"value": value}))
         except BaseException as error:  # A tool's sys.exit is its failure, not ours.
+            task.check_wanted()
             with suppress(FumehoodError):  # The run has ended meanwhile.
                 mistaken = isinstance(error, BadArguments)
                 cause = str(error) if mistaken else f"{type(error).__name__}: {error}"
@@ -105,6 +141,7 @@ class Callbacks:
                     "bad_arguments": mistaken,
                 }
                 self._endpoint.json("POST", path, values.encode(answer))
+        return b""
 
 
 def encode(request: Mapping[str, Any]) -> bytes:
@@ -114,20 +151,10 @@ def encode(request: Mapping[str, Any]) -> bytes:
         raise SandboxError(f"the request cannot be sent: {error}") from None
 
 
-def _read(source: Input, over: threading.Event) -> bytes:
+def _read(source: Input, task: BrokerTask) -> bytes:
     """Gives up at the run's end, so as not to take what is meant for a later reader."""
-    while not over.is_set():
-        if readable(source.descriptor, _LOOK_UP_EVERY) and not over.is_set():
+    while True:
+        ready = readable(source.descriptor, _LOOK_UP_EVERY)
+        task.check_wanted()
+        if ready:
             return source.read(_CHUNK)
-    return b""
-
-
-def _awaited(outcome: Any) -> Any:
-    if not inspect.isawaitable(outcome):
-        return outcome
-    import asyncio
-
-    async def wait() -> Any:
-        return await outcome
-
-    return asyncio.run(wait())

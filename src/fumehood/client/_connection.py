@@ -9,10 +9,13 @@ import json
 import os
 import select
 import socket
+import sys
+import threading
 import time
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,6 +29,8 @@ DEFAULT_PORT = 8765
 KEEP_SECONDS = 30
 _MOST_KEPT = 64
 _CONNECT_SECONDS = 10
+# A silent connection is probed after 30 s, and given up a minute later.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 
 _kept: dict[str, deque[tuple[http.client.HTTPConnection, float]]] = defaultdict(deque)
 if hasattr(os, "register_at_fork"):
@@ -83,6 +88,24 @@ class Endpoint:
     def json(self, method: str, path: str, body: bytes | None = None) -> Any:
         with self.request(method, path, body) as response:
             return self.decode(self.read(response) or b"null")
+
+    def delete(self, path: str) -> None:
+        with suppress(FumehoodError):  # It expired, or has gone with its daemon.
+            self.json("DELETE", path)
+
+    def delete_with(self, holder: object, path: str) -> "weakref.finalize[[], Any]":
+        """Delete what is at `path` once `holder` is collected, or this process exits."""
+        owner = os.getpid()
+
+        def release() -> None:
+            if os.getpid() != owner:  # A fork must leave its parent's things alone.
+                return
+            if (asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop():
+                threading.Thread(target=self.delete, args=(path,), daemon=False).start()
+            else:
+                self.delete(path)
+
+        return weakref.finalize(holder, release)
 
     @contextmanager
     def request(
@@ -175,6 +198,9 @@ class Endpoint:
         # A run may be silent for as long as its policy allows, so only the kernel can tell.
         connection.sock.settimeout(None)
         connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, amount in _KEEPALIVE.items():
+            if hasattr(socket, option):
+                connection.sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), amount)
         return connection
 
     def _saved_token(self) -> str:

@@ -74,13 +74,13 @@ def decode(data: bytes) -> Any:
     return json.loads(text, object_hook=_untag)
 
 
-def to_json(value: object) -> Any:
-    """`value` in a form that strict JSON can hold."""
+def to_json(value: object, nonfinite: bool = False) -> Any:
+    """`value` in a form that strict JSON can hold. With `nonfinite`, NaN and infinities stay."""
     if isinstance(value, list):
-        return [to_json(each) for each in value]
+        return [to_json(each, nonfinite) for each in value]
     if isinstance(value, dict):
-        return {key: to_json(each) for key, each in value.items()}
-    if isinstance(value, float) and value - value != 0:  # Infinite, or NaN.
+        return {key: to_json(each, nonfinite) for key, each in value.items()}
+    if isinstance(value, float) and value - value != 0 and not nonfinite:
         return repr(value)
     return _tag(value) if isinstance(value, bytes) else _tag_long_integers(value)
 

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import re
 from typing import Any
 
 from fumehood._base.errors import FumehoodError
@@ -27,6 +28,8 @@ STATUSES = {
 _FILE_STATUSES = {errno.ENOENT: 404, errno.EACCES: 403, errno.EROFS: 403}
 _FILE_STATUSES |= dict.fromkeys((errno.EFBIG, errno.ENOSPC, errno.EDQUOT), 413)
 _LONGEST = 2000
+# Any slash, but that of a bare /tmp, which is the guest's.
+_PATH = re.compile(r"/(?!tmp(?![\w/.-]))")
 
 
 class Refusal(FumehoodError):
@@ -48,7 +51,7 @@ def for_client(error: FumehoodError, kind: str) -> Refusal:
         return error
     if isinstance(error, FileError):  # It quotes only the guest's paths.
         return Refusal("file", str(error), error.errno)
-    if "/" in str(error):
+    if _PATH.search(str(error)):
         log.error("%s", neutralise(str(error), one_line=True))
         return Refusal("unavailable", "the sandbox failed. The server's log says why.")
     return Refusal("policy" if isinstance(error, PolicyError) else kind, str(error))

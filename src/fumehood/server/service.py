@@ -2,9 +2,11 @@
 
 import asyncio
 import secrets
+import threading
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from fumehood._base.errors import FumehoodError
@@ -13,7 +15,9 @@ from fumehood.sandbox.api.pool import Pools
 from fumehood.sandbox.api.session import Session
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result
+from fumehood.sandbox.snapshots.snapshot import Snapshot
 from fumehood.sandbox.tiers.interface import LANGUAGES
+from fumehood.sandbox.work import Work
 from fumehood.server import ceiling, users
 from fumehood.server.capacity import Capacity
 from fumehood.server.metrics import Metrics
@@ -34,6 +38,7 @@ class SandboxRequest:
     tier: str = "wasm"
     callbacks: Mapping[str, Any] = field(default_factory=dict)
     """The `tools`, `approve` and `on_event` of `Sandbox`."""
+    start: Snapshot | None = None
 
 
 @dataclass(eq=False)
@@ -43,13 +48,52 @@ class ClientSession:
     box: Session
     notes: Any
     """Whatever the front end that opened it keeps with it."""
-    job: Job | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    opened: float = field(default_factory=time.monotonic)
     used: float = field(default_factory=time.monotonic)
     expiry: asyncio.TimerHandle | None = None
+    runs: int = 0
+    cpu_time: float = 0
+    job: Job | None = None
+    """The run that has its turn, or waits for it."""
+    _job_name: str | None = None
+    # What has the sandbox: that run, or something between two runs, such as a snapshot.
+    _holder: asyncio.Task[Any] | None = None
+    # The names of runs that were cancelled when they were not here, and may be on their way.
+    _withdrawn: deque[str] = field(default_factory=lambda: deque(maxlen=16))
 
-    def check_free(self) -> None:
-        if self.job:
-            raise Refusal("conflict", "this session is running already. Wait, or cancel that run.")
+    @property
+    def idle(self) -> float:
+        return 0 if self._holder else time.monotonic() - self.used
+
+    async def wait_until_free(self) -> None:
+        """A live run is a conflict. One that was stopped is waited for: it may be recovering."""
+        while self._holder:
+            if self.job and not self.job.work.cancelled:
+                raise Refusal(
+                    "conflict", "this session is running already. Wait, or cancel that run."
+                )
+            await asyncio.wait([self._holder])
+
+    def hold(self, holder: asyncio.Task[Any], run: Job | None, name: str | None) -> None:
+        """Straight after `wait_until_free`. The sandbox is free again when `holder` is done."""
+        self._holder, self.job, self._job_name = holder, run, name
+        holder.add_done_callback(self._free)
+        if run and name and name in self._withdrawn:
+            self._withdrawn.remove(name)
+            run.stop()
+
+    def cancel(self, name: str | None) -> None:
+        """Stop the run of that name, or else the current one."""
+        if self.job and name in (None, self._job_name):
+            self.job.stop()
+        elif name and name not in self._withdrawn:
+            self._withdrawn.append(name)
+
+    def _free(self, holder: asyncio.Task[Any]) -> None:
+        self._holder, self.job, self.used = None, None, time.monotonic()
+        if not holder.cancelled():
+            holder.exception()  # Its client may have gone, and asyncio would log it as unseen.
 
 
 class Service:
@@ -78,39 +122,49 @@ class Service:
     def tiers(self) -> Mapping[str, tuple[str, ...]]:
         return _tiers(self.ceiling)
 
+    @property
+    def sessions(self) -> Mapping[str, ClientSession]:
+        """The current user's, by id. Looking here does not count as a use."""
+        return self._sessions.mine
+
     async def run(self, order: SandboxRequest, job: Job) -> Result:
         """In a sandbox of its own."""
         return await self.perform(order, job, lambda: job.perform(self.start(order), last=True))
 
-    async def run_in(self, session: ClientSession, job: Job) -> Result:
-        session.check_free()
-        session.job = job
-        try:
-            box = session.box
-            return await self.perform(session.order, job, lambda: job.perform(box, last=False))
-        except Refusal as refusal:
-            if refusal.kind == "request" and not session.box.alive:
-                raise Refusal("conflict", str(refusal)) from None
-            raise
-        finally:
-            session.job, session.used = None, time.monotonic()
+    async def run_in(self, session: ClientSession, job: Job, name: str | None = None) -> Result:
+        """`name` is what its client may cancel it by."""
+
+        def work(box: Session) -> Result:
+            result = job.perform(box, last=False)
+            session.runs += 1
+            session.cpu_time += result.cpu_time
+            return result
+
+        return await self._occupy(
+            session, job, work, lambda call: self.perform(session.order, job, call), name
+        )
+
+    async def between_runs(self, session: ClientSession, work: Callable[[Session], T]) -> T:
+        """For what needs the sandbox to itself, such as a snapshot. It takes turns with runs."""
+        job = Job(Work())
+        return await self._occupy(session, None, work, lambda call: self._in_turn(job, call))
 
     async def perform(self, order: SandboxRequest, job: Job, work: Callable[[], Result]) -> Result:
         """Call `work` in a thread when its turn comes."""
         self._check(order)
-        try:
-            result = await self.queue.run(job, work)
-        except FumehoodError as error:
-            raise for_client(error, "request") from None
+        result = await self._in_turn(job, work)
         self.metrics.count(order.tier, order.language, result)
         return result
 
-    async def open(self, order: SandboxRequest, notes: Any = None) -> ClientSession:
+    async def open(
+        self, order: SandboxRequest, notes: Any = None, labels: Mapping[str, str] | None = None
+    ) -> ClientSession:
         self._check(order)
         self.queue.check_open()
         with self._sessions.room():
             box = await asyncio.to_thread(self._start_and_refill, order)
-            session = ClientSession(secrets.token_hex(16), order, box, notes)
+            order = replace(order, start=None)  # Or it would be held until the session ends.
+            session = ClientSession(secrets.token_hex(16), order, box, notes, labels or {})
             self._sessions.mine[session.id] = session
         self._expire(session)
         return session
@@ -148,9 +202,51 @@ class Service:
     def start(self, order: SandboxRequest) -> Session:
         """Blocks, so it is for another thread."""
         try:
-            return self._pools.session(order.tier, order.language, order.policy, **order.callbacks)
+            options = {**order.callbacks, "snapshot": order.start}
+            return self._pools.session(order.tier, order.language, order.policy, **options)
         except FumehoodError as error:
-            raise for_client(error, "unavailable") from None
+            raise for_client(error, "request" if order.start else "unavailable") from None
+
+    async def _in_turn(self, job: Job, work: Callable[[], T]) -> T:
+        try:
+            return await self.queue.run(job, work)
+        except FumehoodError as error:
+            raise for_client(error, "request") from None
+
+    async def _occupy(
+        self,
+        session: ClientSession,
+        run: Job | None,
+        work: Callable[[Session], T],
+        in_thread: Callable[[Callable[[], T]], Coroutine[Any, Any, T]],
+        name: str | None = None,
+    ) -> T:
+        """If the client hangs up, `run` is stopped, and the session is busy until it has ended."""
+        await session.wait_until_free()
+        # Whichever gets this first decides: the thread that would begin, or the hang-up.
+        first = threading.Lock()
+
+        def begin() -> T:
+            if not first.acquire(blocking=False):
+                raise Refusal("conflict", "the client hung up")
+            return work(session.box)
+
+        holder = asyncio.create_task(in_thread(begin))
+        session.hold(holder, run, name)
+        try:
+            return await asyncio.shield(holder)
+        except asyncio.CancelledError:
+            if run:
+                run.stop()
+            if first.acquire(blocking=False):
+                holder.cancel()
+            raise
+        except Refusal as refusal:
+            if refusal.kind == "request" and not session.box.alive:
+                raise Refusal("conflict", str(refusal)) from None
+            raise
+        finally:
+            del holder  # With an error in it, it would keep this frame and its snapshot in a cycle.
 
     def _check(self, order: SandboxRequest) -> None:
         if order.tier not in self.tiers:
@@ -159,8 +255,7 @@ class Service:
             raise Refusal("request", f"the {order.tier} tier runs only {' and '.join(languages)}")
 
     def _expire(self, session: ClientSession) -> None:
-        unused = 0 if session.job else time.monotonic() - session.used
-        if (left := self.capacity.idle_timeout - unused) > 0:
+        if (left := self.capacity.idle_timeout - session.idle) > 0:
             session.expiry = asyncio.get_running_loop().call_later(left, self._expire, session)
         else:
             self.end(session)

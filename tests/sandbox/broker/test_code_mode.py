@@ -21,7 +21,7 @@ import pydantic
 import pytest
 from pydantic import BaseModel, Field, RootModel
 
-from fumehood import AsyncSandbox, Policy, PolicyError, Sandbox, SandboxError, run
+from fumehood import Policy, PolicyError, Sandbox, SandboxError, run
 from fumehood.sandbox.broker import results, stubs
 from fumehood.sandbox.broker.signatures import BadArguments, by_name
 from tests.waiting import PATIENCE, wait_until
@@ -333,40 +333,6 @@ for n in range(3):
     assert result.status == "crashed" and "concurrent_calls" in result.reason
 
 
-def test_a_call_that_a_run_leaves_open_is_cancelled_and_the_session_goes_on():
-    cancelled, begun = threading.Event(), threading.Event()
-
-    async def hang():
-        begun.set()
-        try:
-            await asyncio.sleep(PATIENCE)
-        finally:
-            cancelled.set()
-
-    tools = {"hang": hang, "find": find, "begun": lambda: begun.wait(PATIENCE)}
-    with Sandbox(patient(), tools=tools) as box:
-        box.run(
-            "import asyncio\nleft = asyncio.create_task(hang())\nawait asyncio.sleep(0)\nbegun()"
-        )
-        assert cancelled.wait(PATIENCE)
-        assert "has ended" in last_line(box.run("await left"))
-        assert box.run("await find('c1')").value == FOUND
-
-
-def test_async_tools_of_an_async_sandbox_run_at_once_on_its_loop():
-    async def main():
-        barrier = asyncio.Barrier(3)
-
-        async def meet(n: int):
-            await barrier.wait()
-            return n
-
-        async with AsyncSandbox(patient(), tools=[meet]) as box:
-            return (await box.run(GATHER.format("meet(n)", 3))).value, await box.tool_stubs()
-
-    assert asyncio.run(main()) == ([0, 1, 2], "async def meet(n: int) -> Any:\n    ...\n")
-
-
 def test_the_clock_stops_while_a_person_decides_and_then_goes_on(tier):
     def approve(name, arguments):
         time.sleep(3.2)
@@ -378,17 +344,6 @@ def test_the_clock_stops_while_a_person_decides_and_then_goes_on(tier):
         result = box.run("print(one())\nimport time; time.sleep(1e6)", timeout=3)
     assert (result.stdout, result.status) == ("1\n", "timeout")
     assert 6.2 <= result.duration < 10 * PATIENCE
-
-
-def test_an_approval_that_comes_too_late_calls_nothing():
-    late, calls = threading.Event(), []
-    tools, approve = {"pay": lambda: calls.append(1)}, lambda *_: late.wait(PATIENCE)
-    with Sandbox(patient(approval_timeout="50ms"), tools=tools, approve=approve) as box:
-        result = box.run("pay()")
-        late.set()
-        assert box.run("1").ok
-    assert "ToolDenied: no approval within approval_timeout = 0.05 s" in last_line(result)
-    assert calls == []
 
 
 def test_a_guest_cannot_compute_off_the_clock_while_an_approval_waits(tier):

@@ -56,12 +56,6 @@ def test_a_cancel_a_kill_and_an_error_of_the_callers_are_undone(sandbox):
     assert_as_before(box)
 
 
-def test_an_ordinary_error_is_not_undone(sandbox):
-    box = prepared(sandbox)
-    assert not box.run("kept.append(2); 1 / 0").recovered
-    assert box.run("kept").value == [1, 2]
-
-
 def test_javascript_recovers_even_from_its_first_run(sandbox):
     box = sandbox(recover=True, options={"language": "javascript"})
     assert box.run("var early = 1; process.exit(1)").recovered

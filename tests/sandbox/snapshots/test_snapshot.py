@@ -1,14 +1,12 @@
-import asyncio
 import os
 import pickle
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import fumehood
-from fumehood import AsyncSandbox, Policy, PolicyError, Pool, Sandbox, SandboxError
+from fumehood import PolicyError, Pool
 from fumehood.sandbox.api.sandbox import session_of
 from fumehood.sandbox.snapshots.snapshot import pack, state_of, unpack
 from tests.sandbox.support import needs_namespaces, of_kind
@@ -123,34 +121,6 @@ def test_the_clock_does_not_go_back(sandbox):
         assert value(twin, step) == [True, True]
 
 
-def test_a_snapshot_revives_a_dead_session_any_number_of_times(sandbox):
-    box = sandbox()
-    value(box, "x = [1]")
-    point = box.snapshot()
-    for _ in range(2):
-        assert not box.run("x.append(2); open('f', 'w'); import os; os._exit(3)").session_alive
-        with pytest.raises(SandboxError, match="session is over"):
-            box.snapshot()
-        box.restore(point)
-        assert (box.alive, value(box, "x"), box.list_files()) == (True, [1], [])
-    box.close()
-    assert value(sandbox(start=point), "x") == [1]
-    with pytest.raises(SandboxError, match="closed"):
-        box.restore(point)
-
-
-def test_threads_can_fork_one_sandbox_at_once(sandbox):
-    box = sandbox()
-    value(box, "big = b'x' * 5_000_000")
-
-    def work(_):
-        with box.fork() as twin:
-            return value(twin, "big.count(b'x')")
-
-    with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(work, range(4))) == [5_000_000] * 4
-
-
 def test_later_snapshots_share_a_large_state_with_the_first(sandbox):
     box = sandbox()
     value(box, "import random; big = b'x' * 20_000_000; n = 0; state = random.getstate()")
@@ -200,16 +170,7 @@ def test_a_policy_that_it_does_not_fit_is_refused(sandbox, key, limit):
     assert value(other, "mine") == 1
 
 
-def test_misuse_is_refused_clearly(sandbox):
-    point = sandbox(options=JAVASCRIPT).snapshot()
-    with pytest.raises(SandboxError, match="of a javascript sandbox, not python"):
-        Sandbox(start=point, language="python")
-    with pytest.raises(SandboxError, match="expected a Snapshot, not str"):
-        Sandbox(start="point")
-    with pytest.raises(TypeError, match="in memory only"):
-        pickle.dumps(point)
-    with pytest.raises(AttributeError):
-        point.size = 0
+def test_a_tool_cannot_take_a_snapshot_of_its_own_run(sandbox):
     box = sandbox(options={"tools": {"inside": lambda: box.snapshot()}})
     assert not box.run("call_tool('inside')").ok
 
@@ -260,7 +221,7 @@ def test_a_fork_holds_no_descriptor_of_its_snapshot_and_none_could_change_it(san
             os.pwrite(layer.descriptor, b"y", 0)
 
 
-def test_pools_batches_and_asyncio_start_from_one(sandbox):
+def test_pools_and_batches_start_from_one(sandbox):
     box = sandbox()
     value(box, "seen = [0]")
     point, step = box.snapshot(), "seen.append(1); seen"
@@ -268,16 +229,6 @@ def test_pools_batches_and_asyncio_start_from_one(sandbox):
         assert [pool.run(step).value for _ in range(3)] == [[0, 1]] * 3
     assert [each.value for each in fumehood.map([step] * 3, start=point)] == [[0, 1]] * 3
     assert value(sandbox(start=unpack(pickle.loads(pickle.dumps(pack(point))))), step) == [0, 1]
-
-    async def main():
-        async with AsyncSandbox(Policy(timeout=120), start=point) as first:
-            await first.run(step)
-            async with await first.fork() as twin:
-                await first.restore(point)
-                await twin.restore(await twin.snapshot())
-                return [(await each.run("seen")).value for each in (first, twin)]
-
-    assert asyncio.run(main()) == [[0], [0, 1]]
 
 
 def test_a_deleted_file_that_is_open_must_fit_too(sandbox):

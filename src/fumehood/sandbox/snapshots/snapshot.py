@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
 
 _LIMIT, _DEFAULT_LIMIT = "FUMEHOOD_SNAPSHOT_MEMORY", "2G"
+_BYTES_AN_ENTRY = 1024
 
 
 class OpenFiles(NamedTuple):
@@ -74,6 +75,13 @@ class State(NamedTuple):
             )
 
 
+class _Index:
+    """Stands in a ledger for a snapshot's list of files, which takes memory even if empty."""
+
+    def __init__(self, files: FolderImage) -> None:
+        self.size = sum(_BYTES_AN_ENTRY + len(entry.path) for entry in files.entries)
+
+
 class Snapshot:
     """A sandbox's variables and /tmp at one moment, from `Sandbox.snapshot`.
 
@@ -81,9 +89,10 @@ class Snapshot:
     process's memory until nothing refers to it.
     """
 
-    __slots__ = ("_id", "_state")
+    __slots__ = ("_id", "_index", "_state")
 
     _id: str
+    _index: _Index
     _state: State
 
     def __init__(self) -> None:
@@ -111,9 +120,10 @@ class Snapshot:
 
 def keep(state: State, ledger: Ledger | None = None) -> Snapshot:
     """Raises if the snapshots of `ledger`, or else of this process, would then hold too much."""
-    (ledger or _ledger).charge(state)
+    index = _Index(state.files)
+    (ledger or _ledger).charge({*state.parts, index})
     snapshot = Snapshot.__new__(Snapshot)
-    snapshot._id, snapshot._state = os.urandom(8).hex(), state
+    snapshot._id, snapshot._state, snapshot._index = os.urandom(8).hex(), state, index
     return snapshot
 
 
@@ -162,9 +172,9 @@ class Ledger:
         with self._lock:
             return self._settle()
 
-    def charge(self, state: State) -> None:
+    def charge(self, parts: set[Layer | Content | _Index]) -> None:
         with self._lock:
-            new = [part for part in state.parts if weakref.ref(part) not in self._sizes]
+            new = [part for part in parts if weakref.ref(part) not in self._sizes]
             self._check(held := self._settle() + sum(part.size for part in new))
             self._sizes.update({weakref.ref(part, self._freed.append): part.size for part in new})
             self._held = held

@@ -15,6 +15,7 @@ from fumehood.server.refusal import Refusal
 
 _HEADERS = {"token": {"WWW-Authenticate": "Bearer"}, "full": {"Retry-After": "1"}}
 _MOST_PROBLEMS = 3
+NO_CONTENT: dict[str, Any] = {"status_code": 204, "response_class": Response}
 
 
 def document(

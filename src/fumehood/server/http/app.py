@@ -14,10 +14,10 @@ from starlette.types import ASGIApp
 from fumehood import __version__
 from fumehood.server.demo.routes import add_demo
 from fumehood.server.http.answers import invalid, refuse
+from fumehood.server.http.error_examples import error_responses
 from fumehood.server.http.guard import Guard
-from fumehood.server.http.models import Error
 from fumehood.server.http.routes import add_routes
-from fumehood.server.refusal import STATUSES, Refusal
+from fumehood.server.refusal import Refusal
 from fumehood.server.service import Service
 from fumehood.server.token import Tokens
 
@@ -41,7 +41,7 @@ def make_app(service: Service, tokens: Tokens, names: Collection[str], *, mcp: b
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        responses={status: {"model": Error} for status in set(STATUSES.values())},
+        responses=error_responses(),
         generate_unique_id_function=lambda route: route.name,
         lifespan=(lambda _: endpoint.running()) if endpoint else None,
     )

@@ -3,20 +3,27 @@
 import os
 import secrets
 import threading
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import IO, Any
 
 from fumehood.sandbox import values
 from fumehood.sandbox.broker.results import as_data
 from fumehood.sandbox.broker.signatures import BadArguments, Parameters, Tool
 from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.snapshots.snapshot import Snapshot, state_of
 from fumehood.server import ceiling
 from fumehood.server.http.models import Answer, Opening, Signature
 from fumehood.server.http.stream import Stream
+from fumehood.server.owned import Owned
 from fumehood.server.refusal import Refusal
-from fumehood.server.service import SandboxRequest
+from fumehood.server.service import ClientSession, SandboxRequest, Service
+from fumehood.server.snapshots import Snapshots
+
+_MOST_EVENTS_KEPT = 128
 
 Questions = dict[str, Future[Answer]]
 """Those that wait for an answer, by their id."""
@@ -30,34 +37,49 @@ class Caller:
     """Lasts as long as its sandbox, and talks through the stream of the current run."""
 
     def __init__(self, operators: Policy, opening: Opening, questions: Questions) -> None:
-        self._opening, self._questions = opening, questions
+        self.opening, self._questions = opening, questions
         asked = opening.policy.model_dump(exclude_none=True) if opening.policy else {}
         self._policy = ceiling.narrow(operators, asked, opening.tools, approves=opening.approve)
         self.needs_stream = bool(opening.tools or opening.approve)
         self._stream: Stream | None = None
         self._waiting: set[str] = set()
         self._lock = threading.Lock()
+        # Those from between two runs, which wait for an answer or a stream to go along with.
+        self._events: deque[dict[str, Any]] = deque(maxlen=_MOST_EVENTS_KEPT)
+        self._in_run = False
 
     def order(self, **callbacks: Any) -> SandboxRequest:
-        if self._opening.tools:
-            callbacks.setdefault("tools", {name: self._tool(name) for name in self._opening.tools})
-        if self._opening.approve:
+        if self.opening.tools:
+            callbacks.setdefault("tools", {name: self._tool(name) for name in self.opening.tools})
+        if self.opening.approve:
             callbacks["approve"] = self._approve
-        if self._opening.events:
+        if self.opening.events:
             callbacks["on_event"] = self._on_event
-        return SandboxRequest(self._policy, self._opening.language, self._opening.tier, callbacks)
+        return SandboxRequest(self._policy, self.opening.language, self.opening.tier, callbacks)
 
     @contextmanager
     def listening(self, stream: Stream | None) -> Iterator[None]:
-        self._stream = stream
+        self._stream, self._in_run = stream, True
         try:
             yield
         finally:
             with self._lock:
                 self._stream, waiting, self._waiting = None, self._waiting, set()
+                self._in_run = False
             for name in waiting:
                 if question := self._questions.pop(name, None):
                     question.set_result(Answer(error="the run is over"))
+
+    def take_events(self) -> dict[str, list[dict[str, Any]]]:
+        """The key `events` of an answer, if there are any."""
+        with self._lock:
+            events = list(self._events)
+            self._events.clear()
+        return {"events": events} if events else {}
+
+    def inherit_events(self, source: "Caller") -> None:
+        """For a fork, since the answer that opens it is the only one that its client gets."""
+        self._events.extend(source.take_events().get("events", ()))
 
     def stdin(self) -> IO[bytes]:
         """A pipe that fills with the client's answers, until its reader closes it."""
@@ -73,9 +95,9 @@ class Caller:
 
     def _tool(self, name: str) -> Tool:
         def call(**arguments: Any) -> Any:
-            return self._ask(self._stream, "tool", name=name, arguments=values.to_json(arguments))
+            return self._ask_about("tool", name, arguments)
 
-        tool, given = Tool(name, call), self._opening.signatures.get(name, Signature())
+        tool, given = Tool(name, call), self.opening.signatures.get(name, Signature())
         tool.is_async, tool.doc, tool.fixed = given.awaitable, given.doc, set(given.fixed)
         tool.parameters = Parameters(
             given.positional, given.named, given.optional, given.open_ended
@@ -83,8 +105,13 @@ class Caller:
         return tool
 
     def _approve(self, name: str, arguments: dict[str, Any]) -> Any:
-        data = values.to_json(as_data(arguments))  # The operator's tools may have converted them.
-        return self._ask(self._stream, "approve", name=name, arguments=data)
+        # The operator's tools may have converted them.
+        return self._ask_about("approve", name, as_data(arguments))
+
+    def _ask_about(self, kind: str, tool: str, arguments: object) -> Any:
+        stream = self._stream
+        data = values.to_json(arguments, bool(stream and stream.nonfinite))
+        return self._ask(stream, kind, name=tool, arguments=data)
 
     def _ask(self, stream: Stream | None, kind: str, **fields: object) -> Any:
         name = secrets.token_hex(16)
@@ -106,5 +133,33 @@ class Caller:
         if "policy" in event:  # The operator's log has it with the host's paths.
             shown = ceiling.public(self._policy) | {"timeout": event["policy"]["timeout"]}
             event = event | {"policy": shown}
-        if stream := self._stream:
-            stream.put("event", event=event)
+        with self._lock:
+            stream = self._stream
+            if not self._in_run:
+                self._events.append(event)
+        if stream:
+            for each in (*self.take_events().get("events", ()), event):
+                stream.put("event", event=each)
+
+
+class Callers:
+    """Makes the caller of each new sandbox, for the current user."""
+
+    def __init__(self, service: Service, snapshots: Snapshots) -> None:
+        self._service, self._snapshots = service, snapshots
+        self.questions: Owned[Future[Answer]] = Owned("questions")
+
+    def new(self, opening: Opening, start: Snapshot | None = None) -> tuple[Caller, SandboxRequest]:
+        """`start` takes the place of the snapshot that `opening` may name."""
+        if start is None and opening.start is not None:
+            start = self._snapshots.find(opening.start).snapshot
+        if start and "language" not in opening.model_fields_set:
+            opening = opening.model_copy(update={"language": state_of(start).language})
+        caller = Caller(self._service.ceiling, opening, self.questions.mine)
+        return caller, replace(caller.order(), start=start)
+
+
+def caller_of(session: ClientSession) -> Caller:
+    if not isinstance(session.notes, Caller):
+        raise Refusal("conflict", "this session belongs to an MCP client")
+    return session.notes

@@ -2,6 +2,9 @@
 
 import base64
 from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from fastapi import Query
 
 from fumehood._base.errors import FumehoodError
 from fumehood.sandbox.policy import ARGUMENTS
@@ -10,10 +13,19 @@ from fumehood.sandbox.result import Result
 from fumehood.sandbox.work import Command, Program, Work
 from fumehood.server import ceiling
 from fumehood.server.http.caller import Caller
-from fumehood.server.http.models import Bytes, Code, Exec
-from fumehood.server.http.stream import RunResponse, Stream
+from fumehood.server.http.models import Bytes, Code, Exec, RunResult
+from fumehood.server.http.stream import MEDIA_TYPE, RunResponse, Stream
 from fumehood.server.queue import Job
 from fumehood.server.refusal import Refusal
+
+# What the routes of runs have in common.
+RUN: dict[str, Any] = {
+    "response_model": RunResult,
+    "responses": {200: {"content": {MEDIA_TYPE: {}}, "description": "However the guest ended."}},
+}
+NonFinite = Annotated[
+    bool, Query(description="Write NaN and Infinity bare, as Python does, and not as text.")
+]
 
 
 def respond(
@@ -21,17 +33,19 @@ def respond(
     policy: Policy,
     caller: Caller,
     perform: Callable[[Job, Stream | None], Awaitable[Result]],
-    before: Callable[[], None] | None = None,
+    before: Callable[[], Awaitable[None]] | None = None,
+    *,
+    nonfinite: bool = False,
 ) -> RunResponse:
-    """`before` may refuse, at the last moment before `caller` is tied to this request."""
+    """`before` may wait or refuse, at the last moment before `caller` is tied to this request."""
     if not request.stream and (caller.needs_stream or request.ask_for_stdin):
         raise Refusal("request", 'tools, approve and ask_for_stdin need "stream": true')
     job = _job(request, policy)
-    stream = Stream() if request.stream else None
+    stream = Stream(nonfinite) if request.stream else None
 
     async def run() -> Result:
         if before:
-            before()
+            await before()
         with caller.listening(stream):
             if stream:
                 job.on_output = stream.output
@@ -39,7 +53,7 @@ def respond(
                 job.stdin = caller.stdin()
             return await perform(job, stream)
 
-    return RunResponse(run, stream)
+    return RunResponse(run, stream, nonfinite)
 
 
 def _job(request: Code | Exec, policy: Policy) -> Job:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from fumehood.server.refusal import STATUSES
 
@@ -11,14 +11,22 @@ Seconds = Annotated[
     float | str | None, Field(description='Seconds, or text such as "500ms".', examples=[5])
 ]
 Size = Annotated[int | str | None, Field(description='Bytes, or text such as "64M".')]
+MOST_LABELS = 32
+Labels = Annotated[
+    dict[
+        Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_./-]+$", max_length=64)],
+        Annotated[str, StringConstraints(max_length=256)],
+    ],
+    Field(max_length=MOST_LABELS),
+]
 
 
-class _Request(BaseModel):
+class Strict(BaseModel):
     # A mistyped limit must not be ignored.
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Narrowing(_Request):
+class Narrowing(Strict):
     """Tightens the operator's policy. A key that is left out stays as the operator set it."""
 
     timeout: Seconds = None
@@ -49,11 +57,11 @@ class Narrowing(_Request):
     env: dict[str, str] | None = Field(default=None, description="Variables to add.")
 
 
-class Bytes(_Request):
+class Bytes(Strict):
     base64: str = Field(alias="$bytes")
 
 
-class Signature(_Request):
+class Signature(Strict):
     """How a guest may call one of the client's tools by its name."""
 
     awaitable: bool = Field(default=False, description="Whether Python code awaits it.")
@@ -65,7 +73,7 @@ class Signature(_Request):
     fixed: Names = Field(default=[], description="Names that a guest may never pass.")
 
 
-class Opening(_Request):
+class Opening(Strict):
     """Which sandbox to start."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"language": "python"}]})
@@ -83,9 +91,20 @@ class Opening(_Request):
         default=False, description="The client approves tool calls. Needs `stream`."
     )
     events: bool = Field(default=False, description="Put the sandbox's events into streams.")
+    start: str | None = Field(
+        default=None, description="A snapshot's id. The sandbox begins in its state and language."
+    )
 
 
-class Work(_Request):
+class SessionOpening(Opening):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"policy": {"recover": True}, "labels": {"chat": "42"}}]}
+    )
+
+    labels: Labels = Field(default={}, description="To find the session by.")
+
+
+class Work(Strict):
     stdin: str | Bytes | None = None
     ask_for_stdin: bool = Field(
         default=False, description="Ask for it piece by piece. Needs `stream`."
@@ -130,7 +149,7 @@ class Exec(Work):
     env: dict[str, str] | None = None
 
 
-class Answer(_Request):
+class Answer(Strict):
     """A tool's value, `true` to approve, or more input (none at its end). Or else an error."""
 
     value: Any = None
@@ -140,11 +159,11 @@ class Answer(_Request):
     )
 
 
-class _Document(BaseModel):
+class Document(BaseModel):
     schema_: Literal[1] = Field(alias="schema")
 
 
-class RunResult(_Document):
+class RunResult(Document):
     """The document that `fumehood run --json` prints."""
 
     status: Literal["ok", "error", "timeout", "memory", "output", "crashed"]
@@ -170,31 +189,62 @@ class RunResult(_Document):
     peak_memory: int = Field(description="Bytes.")
 
 
-class SessionState(_Document):
+class WithEvents(Document):
+    events: list[dict[str, Any]] = Field(
+        default=[], description="Those from between runs, if the session has `events`."
+    )
+
+
+class SessionSummary(BaseModel):
     id: str
+    labels: dict[str, str]
     language: str
     tier: str
-    policy: dict[str, Any]
     alive: bool = Field(description="Whether it can run more code. Its files stay either way.")
     running: bool
+    age: float = Field(description="Seconds.")
+    idle: float = Field(description="Seconds since its last use.")
+    runs: int
+    cpu_time: float = Field(description="Seconds of processor time, of all its runs.")
+
+
+class ClientsPart(BaseModel):
+    """What a session was opened with. Whoever runs code in it is asked about these."""
+
+    tools: list[str]
+    approve: bool
+    events: bool
+
+
+class SessionState(SessionSummary, Document):
+    policy: dict[str, Any]
     pid: int = Field(description="Its worker's process id, for `fumehood audit --pid`.")
+    client: ClientsPart
 
 
-class Stubs(_Document):
+class ChangedSession(SessionState, WithEvents):
+    pass
+
+
+class SessionList(Document):
+    sessions: list[SessionSummary]
+
+
+class Stubs(Document):
     stubs: str
 
 
-class Listing(_Document):
+class Listing(Document):
     files: list[str]
 
 
-class Offer(_Document):
+class Offer(Document):
     policy: dict[str, Any] = Field(description="The ceiling.")
     tiers: dict[str, list[str]] = Field(description="The languages of each tier on offer.")
     capacity: dict[str, float]
 
 
-class Health(_Document):
+class Health(Document):
     status: Literal["ok"]
 
 
@@ -204,5 +254,5 @@ class Problem(BaseModel):
     errno: int | None = None
 
 
-class Error(_Document):
+class Error(Document):
     error: Problem

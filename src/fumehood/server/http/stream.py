@@ -10,6 +10,7 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from fumehood.sandbox import values
 from fumehood.sandbox.result import Result
 from fumehood.server.http.answers import document
 from fumehood.server.refusal import Refusal
@@ -22,7 +23,8 @@ _STALL_SECONDS = 30
 class Stream:
     """Carries lines from a run's threads to the event loop. A slow reader slows the guest."""
 
-    def __init__(self) -> None:
+    def __init__(self, nonfinite: bool = False) -> None:
+        self.nonfinite = nonfinite  # Whether its reader takes NaN and the infinities as numbers.
         self._loop = asyncio.get_running_loop()
         self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._room = threading.Semaphore(_MOST_UNSENT)
@@ -60,17 +62,21 @@ class RunResponse(Response):
     """Does the run while it answers, so that it can watch the connection meanwhile."""
 
     def __init__(
-        self, run: Callable[[], Coroutine[Any, Any, Result]], stream: Stream | None
+        self, run: Callable[[], Coroutine[Any, Any, Result]], stream: Stream | None, nonfinite: bool
     ) -> None:
-        self._run, self._stream = run, stream
+        self._run, self._stream, self._nonfinite = run, stream, nonfinite
         self.background = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def whole() -> None:
-            await document((await self._run()).to_dict())(scope, receive, send)
+            await document(self._as_json(await self._run()))(scope, receive, send)
 
         answer = self._in_lines(self._stream, send) if self._stream else whole()
         await _until_hang_up(answer, receive)
+
+    def _as_json(self, result: Result) -> dict[str, Any]:
+        value = values.to_json(result.value, self._nonfinite)
+        return result._with(value=None).to_dict() | {"value": value}
 
     async def _in_lines(self, stream: Stream, send: Send) -> None:
         run = asyncio.create_task(self._run())
@@ -85,7 +91,7 @@ class RunResponse(Response):
                 await send({"type": "http.response.body", "body": line, "more_body": True})
                 line = await stream.take()
             try:
-                line = _line("result", {"result": run.result().to_dict()})
+                line = _line("result", {"result": self._as_json(run.result())})
             except Refusal as refusal:
                 line = _line("error", {"error": refusal.to_dict()})
             await send({"type": "http.response.body", "body": line})
