@@ -6,9 +6,11 @@ the built-in. A module that the docs do not name is private.
 
 __version__ = "0.1.0"
 __all__ = [
+    "AsyncJob",
     "AsyncSandbox",
     "FileError",
     "FumehoodError",
+    "Job",
     "Policy",
     "PolicyError",
     "Pool",
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from fumehood._base.errors import FumehoodError
     from fumehood.batch.flow import map as map
     from fumehood.sandbox.api.aio import AsyncSandbox
+    from fumehood.sandbox.api.aio_jobs import AsyncJob
+    from fumehood.sandbox.api.jobs import Job
     from fumehood.sandbox.api.pool import Pool
     from fumehood.sandbox.api.sandbox import Sandbox, run
     from fumehood.sandbox.errors import FileError, PolicyError, SandboxError
@@ -33,9 +37,11 @@ if TYPE_CHECKING:
 else:
     # Each name is imported at its first use, so that a command pays only for what it needs.
     _MODULES = {
+        "AsyncJob": "sandbox.api.aio_jobs",
         "AsyncSandbox": "sandbox.api.aio",
         "FileError": "sandbox.errors",
         "FumehoodError": "_base.errors",
+        "Job": "sandbox.api.jobs",
         "Policy": "sandbox.policy.model",
         "PolicyError": "sandbox.errors",
         "Pool": "sandbox.api.pool",

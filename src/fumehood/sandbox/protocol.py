@@ -133,6 +133,28 @@ class RunCommand(Message):
     argv: list[str]
     env: dict[str, str]
     cwd: str
+    # Unless it is 0, what the program leaves running becomes this job, and its two outputs come
+    # along too.
+    job: int = 0
+
+
+class StartJob(Message):
+    """Execute a program beside the runs. Its three standard streams come along."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    tty: bool
+
+
+class SignalJob(Message):
+    """To every process of the job with this id."""
+
+    signal: int
+
+
+class SendSockets(Message):
+    """Send new TCP sockets of the sandbox's network through the socket that comes along."""
 
 
 class Stop(Message):
@@ -188,10 +210,23 @@ class VariablesLost(Report):
     """A native interpreter has died, and the next program gets a new one. The run's end follows."""
 
 
+class LeftoversKilled(Report):
+    """How many processes a native run had left running. The run's end follows."""
+
+
+class LeftRunning(Report):
+    """What a command has left is now the job with this id. The run's end follows."""
+
+
+class JobEnded(Report):
+    """Its exit status, a space, and how many of its processes had to be killed."""
+
+
 # A message's kind is its place here.
 _KINDS: tuple[type[Message], ...] = (
     *(Started, Ready, StartFailed, Request, Finished, Exited, Trapped, OutOfMemory, VariablesLost),
     *(WasmSpec, NativeSpec, Deadline, Lease, RunProgram, RunCommand, Stop, Reply),
+    *(StartJob, SignalJob, SendSockets, LeftoversKilled, LeftRunning, JobEnded),
 )
 
 

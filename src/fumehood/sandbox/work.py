@@ -27,6 +27,7 @@ class Work:
     last = False  # Whether the sandbox ends with it, as an interpreter would.
     # What the session adds to a program's request: its tools, and whether it is TypeScript.
     context: Mapping[str, object] = {}
+    keeps_leftovers = False  # Whether what a command leaves running goes on, as a job.
     cancelled = False  # Another thread may set it, even before the run has begun.
 
     def encode(self, policy: Policy, placeholders: dict[str, str], number: int) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from fumehood._base.threads import call_on, in_thread
+from fumehood.sandbox.api.aio_jobs import AsyncJob
 from fumehood.sandbox.api.session import PYTHON, Session
 from fumehood.sandbox.broker.tools import Approve, Tools
 from fumehood.sandbox.errors import SandboxError
@@ -91,6 +92,29 @@ class AsyncSandbox:
             await asyncio.wait([running], timeout=session.tier.grace + 1)
             running.cancel()
             raise
+
+    async def start(
+        self,
+        argv: Sequence[str],
+        *,
+        tty: bool = False,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        size: tuple[int, int] = (24, 80),
+        timeout: float | str | None = None,
+    ) -> AsyncJob:
+        command, session = Command(argv, cwd, env), await self._started()
+        if session.toolbox:
+            session.toolbox.loop = asyncio.get_running_loop()
+        start = functools.partial(session.start, command, tty=tty, size=size, timeout=timeout)
+        return AsyncJob(await in_thread(start))
+
+    @property
+    def jobs(self) -> list[AsyncJob]:
+        return [AsyncJob(job) for job in self._session.jobs] if self._session else []
+
+    async def expose(self, port: int, host_port: int = 0) -> int:
+        return await in_thread(functools.partial((await self._started()).expose, port, host_port))
 
     async def tool_stubs(self) -> str:
         return await in_thread((await self._started()).tool_stubs)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Self
 
+    from fumehood.sandbox.api.jobs import Job
     from fumehood.sandbox.broker.tools import Approve, Tools
     from fumehood.sandbox.events.recorder import OnEvent
     from fumehood.sandbox.policy.model import Policy
@@ -79,6 +80,32 @@ class Sandbox:
     ) -> Result:
         """On the native tier, execute a program. Whatever it starts ends with it."""
         return self._session.execute(Command(argv, cwd, env), stdin, timeout, on_output)
+
+    def start(
+        self,
+        argv: Sequence[str],
+        *,
+        tty: bool = False,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        size: tuple[int, int] = (24, 80),
+        timeout: float | str | None = None,
+    ) -> Job:
+        """On the native tier, start a program that runs on beside other commands.
+
+        With `tty` it has a terminal, whose `size` is rows and columns. It has no deadline but
+        `timeout`, and ends with the sandbox at the latest.
+        """
+        return self._session.start(Command(argv, cwd, env), tty=tty, size=size, timeout=timeout)
+
+    @property
+    def jobs(self) -> list[Job]:
+        """The jobs that are running."""
+        return self._session.jobs
+
+    def expose(self, port: int, host_port: int = 0) -> int:
+        """Forward a port on the host's 127.0.0.1, which is returned, to the guest's `port`."""
+        return self._session.expose(port, host_port)
 
     def tool_stubs(self) -> str:
         """The tools' declarations and docstrings, in the guest's language, for a prompt."""

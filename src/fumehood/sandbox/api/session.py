@@ -6,7 +6,6 @@ This is the sandbox as the rest of fumehood uses it. `Sandbox` is its public fac
 from __future__ import annotations
 
 import _thread
-import os
 import sys
 import time
 
@@ -16,7 +15,7 @@ from fumehood.sandbox.api.slot import WorkerSlot
 from fumehood.sandbox.broker.secrets import Vault
 from fumehood.sandbox.errors import PolicyError, SandboxError
 from fumehood.sandbox.events.recorder import Recorder
-from fumehood.sandbox.policy.limits import describe, read_limit
+from fumehood.sandbox.policy.limits import read_limit
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.supervisor.outcome import crashed
@@ -26,8 +25,11 @@ from fumehood.sandbox.supervisor.worker import Worker
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from socket import socket
     from typing import Self
 
+    from fumehood.sandbox.api.background import Background
+    from fumehood.sandbox.api.jobs import Job
     from fumehood.sandbox.broker.broker import Broker
     from fumehood.sandbox.broker.tools import Approve, Toolbox, Tools
     from fumehood.sandbox.events.recorder import OnEvent
@@ -39,7 +41,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.supervisor.output import OnOutput
     from fumehood.sandbox.supervisor.run import Stdin
     from fumehood.sandbox.tiers.interface import Tier
-    from fumehood.sandbox.work import Work
+    from fumehood.sandbox.work import Command, Work
 
 
 class _Default(str):
@@ -89,7 +91,9 @@ class Session:
         # Held for the whole of a run, and while the worker's descriptors are given up.
         self._busy = _thread.allocate_lock()
         self._copying = _thread.RLock()  # Threads that fork one sandbox wait for each other.
+        self._making_background = _thread.allocate_lock()
         self._work: Work | None = None
+        self._background: Background | None = None
         self._ended: str | None = None
         self._closed = False
         # Whether its last run crashed through the host's fault, and is worth another try.
@@ -107,6 +111,10 @@ class Session:
     @property
     def worker(self) -> Worker:
         return self._slot.tier.worker
+
+    @property
+    def approximate(self) -> list[str]:
+        return list(self._slot.supervisor.approximate)
 
     def set_tools(self, policy: Policy, tools: Tools, approve: Approve | None) -> Toolbox:
         """For the runs from now on."""
@@ -143,6 +151,8 @@ class Session:
                 "tools": self.toolbox.declarations if self.toolbox else [],
                 "typescript": self.tier.language == "typescript",
             }
+            if work.keeps_leftovers and not work.last:
+                self._in_background().let_outlast(self, work)
             order = self._slot.prepare(work)
             output = Output(self.policy.output, self._vault, on_output)
             return self._see_through(Run(work, order, seconds, output, Input(stdin), self._broker))
@@ -163,6 +173,29 @@ class Session:
             return self.execute(work, stdin, timeout, on_output)
         finally:
             self.close(wait=False)
+
+    def start(
+        self,
+        command: Command,
+        *,
+        tty: bool = False,
+        size: tuple[int, int] = (24, 80),
+        timeout: float | str | None = None,
+        lossless: bool = False,
+    ) -> Job:
+        """For any thread. A `lossless` job waits for its reader, and so drops no output."""
+        return self._in_background().start(self, command, size if tty else None, timeout, lossless)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return self._background.jobs(self) if self._background else []
+
+    def expose(self, port: int, host_port: int = 0) -> int:
+        return self._in_background().expose(port, host_port)
+
+    def connect(self, port: int) -> socket:
+        """One connection to the guest's port, for the caller to close. Raises `OSError`."""
+        return self._in_background().connect(port)
 
     def snapshot(
         self, before_copying: BeforeCopying | None = None, ledger: Ledger | None = None
@@ -233,7 +266,7 @@ class Session:
 
         if self._closed:
             raise SandboxError("this sandbox is closed, and its files are gone")
-        self._check_ours()
+        self.check_ours()
         return Files(self.policy, self.worker)
 
     def close(self, *, wait: bool = True) -> None:
@@ -245,6 +278,8 @@ class Session:
                 self._slot.close(wait=wait)
             finally:
                 self._busy.release()
+            if self._background and wait:
+                self._background.await_events()
 
     def __enter__(self) -> Self:
         return self
@@ -265,8 +300,20 @@ class Session:
             raise PolicyError(f"timeout: the policy allows at most {self.policy.timeout:g} s")
         return seconds
 
+    def _in_background(self) -> Background:
+        from fumehood.sandbox.api.background import Background
+
+        self.check_ours()
+        self._check_not_over()
+        with self._making_background:
+            if not self._background:
+                self._background = Background(self._slot, self._vault, self._recorder)
+        if not self.worker.alive:
+            raise SandboxError("this session is over: its worker has gone. Start a new sandbox.")
+        return self._background
+
     def _take_turn(self) -> None:
-        self._check_ours()
+        self.check_ours()
         if not self._busy.acquire(blocking=False):
             if self._closed:
                 raise SandboxError("this session is over: it was closed. Start a new sandbox.")
@@ -277,7 +324,7 @@ class Session:
         if self._closed:
             self.close(wait=False)
 
-    def _check_ours(self) -> None:
+    def check_ours(self) -> None:
         if not self.worker.is_ours:
             raise SandboxError("this sandbox belongs to the process that made it. Make one here.")
 
@@ -290,17 +337,23 @@ class Session:
         self._recorder.deadline = time.monotonic() + run.seconds
         try:
             if self._recorder.active:
-                self._record_start(run)
+                from fumehood.sandbox.api import run_events
+
+                fields = run_events.start_fields(run.work, run.seconds, self.tier, self.toolbox)
+                self._recorder.record("start", **fields)
             outcome = self._slot.execute(run)
             self.lost = outcome.lost
-            enforced = self._enforced_silently() if self._recorder.active else []
+            enforced = run_events.enforced_silently(self.tier) if self._recorder.active else []
             if not self._ended:
                 outcome = self._slot.recover(run, outcome)
             if not outcome.survives:
                 self._ended = self._ended or outcome.reason or "the program ended its process"
+            for note in () if outcome.stopped_by else run.notes:
+                outcome = outcome.with_note(note)
             result = self._result(run, outcome)
             if self._recorder.active:
-                self._record_end(outcome, result, enforced)
+                for event, fields in run_events.ending(self.policy, outcome, result, enforced):
+                    self._recorder.record(event, **fields)
             return result
         except BaseException as error:  # Ctrl-C, or an error in one of the caller's callbacks.
             why = f"a run was interrupted by {type(error).__name__}"
@@ -324,7 +377,7 @@ class Session:
             stderr_bytes=run.output.whole("stderr"),
             value=self._vault.for_caller().scrub_data(outcome.value),
             walls=list(self.worker.walls),
-            approximate=list(self._slot.supervisor.approximate),
+            approximate=self.approximate,
             stopped_by=outcome.stopped_by,
             reason=outcome.reason,
             session_alive=not (self._ended or run.work.last),
@@ -348,40 +401,3 @@ class Session:
             supervisor.move_deadline(number, seconds)
 
         return Broker(self.policy, toolbox, self._vault, recorder.record, move_deadline)
-
-    def _record_start(self, run: Run) -> None:
-        import hashlib
-
-        self._recorder.record(
-            "start",
-            language=self.tier.language,
-            code_sha256=hashlib.sha256(run.work.code.encode(errors="surrogatepass")).hexdigest(),
-            policy=self.policy._summary() | {"timeout": run.seconds},
-            tools=list(self.toolbox.rules) if self.toolbox else [],
-            engine=self.tier.engine(),
-            walls=list(self.worker.walls),
-        )
-
-    def _record_end(self, outcome: RunOutcome, result: Result, enforced: list[str]) -> None:
-        if outcome.limit:
-            self._recorder.record("limit", limit=outcome.limit, reason=outcome.reason)
-        for limit in enforced:
-            reason = f"at the limit {limit} = {describe(limit, getattr(self.policy, limit))}"
-            self._recorder.record("limit", limit=limit, reason=reason)
-        fields = (
-            "status",
-            "exit_code",
-            "stopped_by",
-            "duration",
-            "recovered",
-            "cpu_time",
-            "peak_memory",
-        )
-        self._recorder.record("end", **{name: getattr(result, name) for name in fields})
-
-    def _enforced_silently(self) -> list[str]:
-        """Limits that the kernel held without telling us, such as a full tmpfs. We look after."""
-        room = os.fstatvfs(self.worker.handles[1])
-        full = {"disk": not room.f_bavail, "files": not room.f_favail}
-        met = ({} if self.worker.spec.scratch else full) | {"processes": self.tier.refused_forks()}
-        return [name for name, is_met in met.items() if is_met]

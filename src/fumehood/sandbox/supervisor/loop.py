@@ -2,7 +2,8 @@
 
 It lasts as long as the session. At first the caller's thread turns it during each run, which saves
 two thread switches. Once that thread has other work, such as an `on_output` callback that may
-block, `detach` gives the loop a thread of its own for the rest of the session.
+block, or a job runs between runs, `detach` gives the loop a thread of its own for the rest of the
+session.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _JOIN_SECONDS = 10
 
 
 class Loop:
-    """Only `submit` and `close` are for other threads than the one that turns it."""
+    """Only `submit`, `detach`, `at_close` and `close` are for threads that do not turn it."""
 
     def __init__(self) -> None:
         self._poll = select.poll()
@@ -36,7 +37,9 @@ class Loop:
         # Keeps `submit` from writing to a descriptor whose number `close` has given up.
         self._wake_lock = _thread.RLock()
         self._closed = False
-        self._thread = 0
+        self._at_close: list[Handler] = []
+        self._detached, self._thread = False, 0
+        self._turning = _thread.allocate_lock()  # Held while the caller's thread turns it.
         self._thread_running = _thread.allocate_lock()
 
     def watch(self, descriptor: int, handler: Handler, events: int = select.POLLIN) -> None:
@@ -64,17 +67,20 @@ class Loop:
 
     def run(self, first: Handler, until: Callable[[], bool]) -> None:
         """Call `first` in the loop, and turn it for as long as needed, unless it is detached."""
-        if self._thread:
-            return self.submit(first)
-        first()
-        while not until():
-            self._turn()
+        with self._turning:
+            if self._detached:
+                return self.submit(first)
+            first()
+            while not (until() or self._detached):
+                self._turn()
         return None
 
     def detach(self, on_error: Callable[[BaseException], None]) -> None:
         """From now on a thread turns the loop. It passes a handler's error to `on_error`."""
 
         def turn_until_closed() -> None:
+            with self._turning:
+                pass  # A run that was turning it has let go.
             while not self._closed:
                 try:
                     self._turn()
@@ -82,9 +88,20 @@ class Loop:
                     on_error(error)
             self._thread_running.release()
 
-        if not self._thread:
-            self._thread_running.acquire(blocking=False)
-            self._thread = _thread.start_new_thread(turn_until_closed, ())
+        with self._wake_lock:
+            if not (self._detached or self._closed):
+                self._detached = True
+                self._thread_running.acquire(blocking=False)
+                self._thread = _thread.start_new_thread(turn_until_closed, ())
+                os.eventfd_write(self._wake, 1)
+
+    def at_close(self, handler: Handler) -> None:
+        """Have `close` call it after the last turn, or call it now if that is past."""
+        with self._wake_lock:
+            if not self._closed:
+                return self._at_close.append(handler)
+        handler()
+        return None
 
     def close(self, *, in_fork: bool = False) -> None:
         """Returns once no handler runs. A fork has no thread, and must not wake its parent's."""
@@ -98,6 +115,8 @@ class Loop:
                 os.eventfd_write(self._wake, 1)
             if self._thread not in (0, _thread.get_ident()):
                 self._thread_running.acquire(timeout=_JOIN_SECONDS)
+            while self._at_close:
+                self._at_close.pop()()
         os.close(self._wake)
         # They refer to their owners, and those to us.
         self._handlers, self._timers, self._submitted = {}, {}, []

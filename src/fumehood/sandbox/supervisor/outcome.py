@@ -26,6 +26,9 @@ class RunOutcome(Record):
     recovered: bool = False  # Whether the session kept its state, although the run was stopped.
     lost: bool = False  # Whether the fault was the host's, so that another try may succeed.
 
+    def with_note(self, note: str) -> RunOutcome:
+        return self._with(reason=f"{self.reason}; {note}" if self.reason else note)
+
 
 def exited(exit_code: int) -> RunOutcome:
     return RunOutcome(status="error" if exit_code else "ok", exit_code=exit_code)
@@ -66,6 +69,12 @@ def cancelled() -> RunOutcome:
 
 def crashed(reason: str) -> RunOutcome:
     return RunOutcome(status="crashed", exit_code=_ABORTED, reason=reason)
+
+
+def leftovers_killed(count: int) -> str:
+    if count == 1:
+        return "1 process that it left running was killed"
+    return f"{count} processes that it left running were killed"
 
 
 def _stopped(status: str, exit_code: int, limit: str, amount: float) -> RunOutcome:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from fumehood.sandbox.broker.secrets import Vault
+    from fumehood.sandbox.broker.secrets import Scrubber, Vault
     from fumehood.sandbox.supervisor.displays import Display, Displays
 
     OnOutput = Callable[[str, bytes], object]
@@ -45,16 +45,7 @@ class Output:
             if len(data) > self._room:
                 data, self.overflowed = data[: self._room], True
             self._room -= len(data)
-        data = self._held[stream] + data
-        hold = _unfinished_character(data)
-        if self._vault.for_caller().active:
-            # Half a secret cannot be scrubbed, so an unfinished line waits, unless it is a prompt.
-            # Holding back only what begins a secret would spell it out to whoever is watching.
-            line = 0 if data.endswith(_PROMPT_ENDS) else len(data) - len(data.rstrip(_PRINTABLE))
-            if line > _LONGEST_SECRET + _CHUNK:
-                data, line = self._vault.for_caller().scrub(data), _LONGEST_SECRET
-            hold = max(hold, line)
-        self._keep(stream, data, hold)
+        self._keep(stream, *holding_back(self._held[stream] + data, self._vault.for_caller()))
 
     def add_to_display(self, piece: dict[str, Any]) -> dict[str, object]:
         """For any thread. Returns the reply for the guest."""
@@ -120,6 +111,19 @@ class Output:
                 data = data[: len(data) - _unfinished_character(data)]
             self.on_output(stream, data)
             self._delivered[stream] += len(data)
+
+
+def holding_back(data: bytes, scrubber: Scrubber) -> tuple[bytes, int]:
+    """`data`, and how many of its last bytes must wait for more before anyone sees them."""
+    hold = _unfinished_character(data)
+    if scrubber.active:
+        # Half a secret cannot be scrubbed, so an unfinished line waits, unless it is a prompt.
+        # Holding back only what begins a secret would spell it out to whoever is watching.
+        line = 0 if data.endswith(_PROMPT_ENDS) else len(data) - len(data.rstrip(_PRINTABLE))
+        if line > _LONGEST_SECRET + _CHUNK:
+            data, line = scrubber.scrub(data), _LONGEST_SECRET
+        hold = max(hold, line)
+    return data, hold
 
 
 def _unfinished_character(data: bytes) -> int:

@@ -70,7 +70,7 @@ class Supervisor:
         """Returns with all output delivered, and nothing of the guest's still running."""
         try:
             if run.output.on_output:
-                self.loop.detach(self._on_error)
+                self.detach()
             try:
                 self.loop.run(lambda: self._start(run), until=lambda: run.outcome is not None)
             except OSError as error:
@@ -90,6 +90,10 @@ class Supervisor:
                 run.tasks.pop().await_event()
         assert run.outcome
         return run.outcome
+
+    def detach(self) -> None:
+        """Give the loop a thread of its own from now on. For any thread."""
+        self.loop.detach(self._on_error)
 
     def check_cancelled(self) -> None:
         """Have the loop notice that the work of its run has been cancelled. For any thread."""
@@ -131,6 +135,20 @@ class Supervisor:
 
     # For the tiers, in the loop.
 
+    @property
+    def run(self) -> Run | None:
+        return self._run
+
+    @property
+    def quota(self) -> Quota | None:
+        return self._quota
+
+    def stop_at(self, limit: str) -> None:
+        self._stop(outcomes.over_limit(self._policy, limit))
+
+    def is_sending(self, descriptors: list[int]) -> bool:
+        return any({*waiting} & {*descriptors} for _, waiting in self._channel.outbox)
+
     def send(self, message: protocol.Message, *descriptors: int) -> None:
         self._channel.send(message, *descriptors)
         if self._channel.outbox:
@@ -149,7 +167,7 @@ class Supervisor:
             try:
                 then(task.result())
             except BudgetSpent as spent:
-                self._stop(outcomes.over_limit(self._policy, spent.limit))
+                self.stop_at(spent.limit)
 
         run.threads = run.threads or Threads()
         task = run.context.run(BrokerTask, work, lambda: self.loop.submit(on_done), run.threads)
@@ -177,10 +195,10 @@ class Supervisor:
         self._worker.tell_fork_parent(protocol.Deadline(at=run.deadline + self._tier.grace))
         self.loop.call_at(run.deadline, self._on_deadline)
         self.loop.call_at(run.started + _LOOK_EVERY, self._look)
-        if self._quota:
+        if self._quota and not self._tier.has_jobs:  # With jobs it is counting already.
             self._quota.begin()
         self._tier.meter.begin()
-        self._renew_lease()
+        self.renew_lease()
         for descriptor in self._worker.streams:
             self.loop.watch(descriptor, lambda each=descriptor: self._on_output(each))  # type: ignore[misc]
         self._watch_channel()  # If the worker died while it was idle, we now hear of it again.
@@ -200,7 +218,7 @@ class Supervisor:
             seconds_left, cpu_time_then = self._run.clock_stopped
             if self._tier.meter.cpu_time - cpu_time_then > seconds_left:
                 return self._stop(outcomes.timed_out(self._run.seconds))
-        self._renew_lease()
+        self.renew_lease()
         wait = 0 if self._quota and self._quota.paused else _LOOK_EVERY
         return self.loop.call_at(time.monotonic() + wait, self._look)
 
@@ -214,9 +232,9 @@ class Supervisor:
         seconds = time.monotonic() - self._run.started
         return self._tier.meter.cpu_time > seconds * self._policy._limit("cpus")
 
-    def _renew_lease(self) -> None:
+    def renew_lease(self) -> None:
         paused = (self._quota and self._quota.paused) or self._is_ahead_of_its_share()
-        until = 0 if paused else time.monotonic() + _LEASE_SECONDS
+        until = 0 if paused or self._tier.jobs_must_wait else time.monotonic() + _LEASE_SECONDS
         if self.approximate and abs(until - self._lease) > _RENEW_AFTER:
             self._lease = until
             self._tier.lease(protocol.Lease(until=until), self)
@@ -281,6 +299,8 @@ class Supervisor:
 
     def _on_report(self, report: protocol.Report) -> None:
         run = self._run
+        if self._tier.take_report(report, run):
+            return
         if run is None or len(run.open_requests) >= _MOST_OPEN_REQUESTS:
             raise ProtocolError("a message out of turn")
         if isinstance(report, protocol.Request) and not self._channel.outbox:
@@ -369,7 +389,7 @@ class Supervisor:
         for descriptor in self._worker.streams:
             self.loop.unwatch(descriptor)
         limit = self._tier.exceeded(final=True) or ("output" if self._run.output.overflowed else "")
-        if self._quota:
+        if self._quota and not self._tier.has_jobs:
             limit = self._quota.end(settle=not (limit or outcome.stopped_by)) or limit
         if (limit := limit or self._out_of_cpu_time() or "") and not outcome.stopped_by:
             survives = outcome.survives and self._tier.stops_on_request

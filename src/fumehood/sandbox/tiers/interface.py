@@ -10,7 +10,7 @@ from fumehood.sandbox.supervisor.worker import Worker
 
 if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
-    from fumehood.sandbox.protocol import Lease, Message, Spec
+    from fumehood.sandbox.protocol import Lease, Message, Report, Spec
     from fumehood.sandbox.supervisor.meter import Meter
     from fumehood.sandbox.supervisor.run import Run
     from fumehood.sandbox.supervisor.supervisor import Supervisor
@@ -87,6 +87,20 @@ class Tier:
 
     def end(self, supervisor: Supervisor) -> None:
         """Undo `begin`. It may be called twice."""
+
+    def take_report(self, report: Report, run: Run | None) -> bool:
+        """Returns whether that was a report of this tier's own, which it has seen to."""
+        return False
+
+    @property
+    def has_jobs(self) -> bool:
+        """Whether something of the guest's goes on between runs."""
+        return False
+
+    @property
+    def jobs_must_wait(self) -> bool:
+        """Whether they have had more than their share of the processors."""
+        return False
 
     def lease(self, lease: Lease, supervisor: Supervisor) -> None:
         """Pass the lease to whoever can pause the guest."""

@@ -10,6 +10,9 @@ from fumehood._base.startup import TYPE_CHECKING
 from fumehood.sandbox.supervisor.worker import CHUNK
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fumehood.sandbox.broker.task import BrokerTask
     from fumehood.sandbox.supervisor.loop import Loop
     from fumehood.sandbox.supervisor.run import Input, Run
     from fumehood.sandbox.supervisor.supervisor import Supervisor
@@ -63,43 +66,127 @@ class InputPipe:
 
 
 class ProxyListener:
-    """Takes one run's connections to the proxy's port, and gives each to a task of the broker."""
+    """Takes the guest's connections to the proxy's port, and gives each to a task of the broker.
 
-    def __init__(self, listener: int, run: Run, supervisor: Supervisor) -> None:
-        self._listener, self._run, self._supervisor = listener, run, supervisor
-        self._connections: set[sockets.Socket] = set()
+    Nothing says which process made a connection. So a run pays for all that are made during it,
+    and the jobs for those between runs. While there are jobs, a connection may outlast the run.
+    """
+
+    def __init__(self, listener: int) -> None:
+        self._listener = listener
+        self._supervisor: Supervisor | None = None
+        self._run: Run | None = None
+        self._account: Run | None = None  # The jobs' budgets and tasks.
+        self._over_budget: Callable[[str], None] | None = None
+        self._connections: dict[sockets.Socket, Run] = {}  # By whose tasks they are served.
+        self._jobs_tasks: dict[sockets.Socket, BrokerTask] = {}
         os.set_blocking(listener, False)
-        # What an earlier run left in the queue must not be served, on this run's budget.
+
+    def begin(self, run: Run, supervisor: Supervisor) -> None:
+        self._listen(supervisor)
+        self._run = run
+
+    def end(self) -> None:
+        run, self._run = self._run, None
+        self._drop(lambda client: self._connections[client] is run or _has_hung_up(client))
+
+    def drop_orphans(self) -> None:
+        """Stop the work that was asked for by processes that have been killed since."""
+        self._drop(lambda client: client in self._jobs_tasks and _has_hung_up(client))
+
+    def serve_jobs(
+        self, account: Run, supervisor: Supervisor, over_budget: Callable[[str], None]
+    ) -> None:
+        self._listen(supervisor)
+        if self._account:  # Only the budgets are new.
+            account.threads = self._account.threads
+        self._account, self._over_budget = account, over_budget
+
+    def stop_serving_jobs(self) -> None:
+        """A run that is under way may be using any connection, so its end does the rest."""
+        if self._account and self._account.threads:
+            self._account.threads.close()
+        self._account = self._over_budget = None
+        self._drop(lambda _: False)
+
+    def _listen(self, supervisor: Supervisor) -> None:
+        if self._supervisor:
+            return
+        # What an earlier run left in the queue must not be served, on this one's budget.
         for _ in range(_LONGEST_QUEUE):
-            if not (stale := sockets.accept(listener)):
+            if not (stale := sockets.accept(self._listener)):
                 break
             stale.close()
-        supervisor.loop.watch(listener, self._on_connection)
+        self._supervisor = supervisor
+        supervisor.loop.watch(self._listener, self._on_connection)
 
-    def close(self) -> None:
-        self._supervisor.loop.unwatch(self._listener)
-        while self._connections:
-            self._connections.pop().close()
+    def _drop(self, is_dead: Callable[[sockets.Socket], bool]) -> None:
+        idle = not (self._run or self._account)
+        for client in [each for each in self._connections if idle or is_dead(each)]:
+            self._hang_up(client)
+        if idle and self._supervisor:
+            self._supervisor.loop.unwatch(self._listener)
+            self._supervisor = None
+
+    def _hang_up(self, client: sockets.Socket) -> None:
+        if self._connections.pop(client, None) and self._supervisor:
+            if task := self._jobs_tasks.pop(client, None):
+                task.abandon()
+            client.close()
+            self._supervisor.loop.watch(self._listener, self._on_connection)
 
     def _on_connection(self) -> None:
         from fumehood.sandbox.broker import proxy
 
-        run, supervisor, client = self._run, self._supervisor, sockets.accept(self._listener)
-        if client is None:
+        payer, supervisor, account = self._run or self._account, self._supervisor, self._account
+        assert payer
+        assert supervisor
+        if (client := sockets.accept(self._listener)) is None:
             return
-
-        # The guest hears the end only here, so it is not the first to know if it must be stopped.
-        def hang_up(_: bytes) -> None:
-            self._connections.remove(client)
-            client.close()
-            supervisor.loop.watch(self._listener, self._on_connection)
-
-        self._connections.add(client)
-        if len(self._connections) >= max(_MOST_CONNECTIONS, run.broker.policy.concurrent_calls):
+        self._connections[client] = account or payer
+        if len(self._connections) >= max(_MOST_CONNECTIONS, payer.broker.policy.concurrent_calls):
             supervisor.loop.unwatch(self._listener)  # The rest wait their turn.
 
-        def serve() -> None:
-            work = proxy.prepare(client, run.broker, lambda piece: supervisor.display(run, piece))
-            supervisor.start_task(run, work, hang_up)
+        def prepare() -> Callable[[BrokerTask], bytes]:
+            return proxy.prepare(client, payer.broker, lambda part: supervisor.display(payer, part))
 
-        supervisor.after_output(run, serve)
+        # The guest hears the end only later, so it is not the first to know if it must be stopped.
+        def serve() -> None:
+            supervisor.start_task(payer, prepare(), lambda _: self._hang_up(client))
+
+        if account:
+            self._serve_beside_jobs(client, prepare(), payer, account, supervisor)
+        else:
+            supervisor.after_output(payer, serve)
+
+    def _serve_beside_jobs(
+        self,
+        client: sockets.Socket,
+        work: Callable[[BrokerTask], bytes],
+        payer: Run,
+        account: Run,
+        supervisor: Supervisor,
+    ) -> None:
+        from fumehood.sandbox.broker.task import BrokerTask, BudgetSpent, Threads
+
+        def on_done() -> None:
+            try:
+                if client in self._connections:
+                    self._jobs_tasks.pop(client).result()
+            except BudgetSpent as spent:
+                if payer is self._run:
+                    supervisor.stop_at(spent.limit)
+                elif self._over_budget:
+                    self._over_budget(spent.limit)
+            self._hang_up(client)
+
+        threads = account.threads = account.threads or Threads()
+        self._jobs_tasks[client] = payer.context.run(
+            BrokerTask, work, lambda: supervisor.loop.submit(on_done), threads
+        )
+
+
+def _has_hung_up(client: sockets.Socket) -> bool:
+    poll = select.poll()
+    poll.register(client, select.POLLRDHUP)
+    return bool(poll.poll(0))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 
 from fumehood._base.startup import TYPE_CHECKING
 from fumehood.sandbox.errors import PolicyError, SandboxError
-from fumehood.sandbox.protocol import NativeSpec, RunCommand, RunProgram
+from fumehood.sandbox.protocol import LeftoversKilled, NativeSpec, RunCommand, RunProgram
+from fumehood.sandbox.supervisor.outcome import leftovers_killed
 from fumehood.sandbox.supervisor.worker import readable
 from fumehood.sandbox.tiers.interface import Tier
 from fumehood.sandbox.tiers.native import meters, processes
@@ -17,10 +19,13 @@ from fumehood.sandbox.work import Command, Program, as_shell_command, check_word
 if TYPE_CHECKING:
     from fumehood.sandbox.policy.hosts import HostRule
     from fumehood.sandbox.policy.model import Policy
-    from fumehood.sandbox.protocol import Lease, Message, Spec, StartFailure
+    from fumehood.sandbox.protocol import Lease, Message, Report, Spec, StartFailure
+    from fumehood.sandbox.supervisor.meter import Meter
     from fumehood.sandbox.supervisor.run import Run
     from fumehood.sandbox.supervisor.supervisor import Supervisor
     from fumehood.sandbox.supervisor.worker import Worker
+    from fumehood.sandbox.tiers.native.jobs.monitor import JobMonitor
+    from fumehood.sandbox.tiers.native.jobs.ports import Ports
     from fumehood.sandbox.work import Work
 
 _DEATH_SECONDS = 10
@@ -39,7 +44,10 @@ class NativeTier(Tier):
             self.grace += 2  # An interpreter gets a second to yield, and is then killed.
         view = View(policy)
         self._environment = view.environment(proxy_loopback=any(map(_loopback, policy.allow_hosts)))
-        self._streams: list[InputPipe | ProxyListener] = []
+        self._input: InputPipe | None = None
+        self.jobs: JobMonitor | None = None  # From the session's first job on.
+        self._ports: Ports | None = None
+        self._making_ports = _thread.allocate_lock()
         self.spec = NativeSpec(
             entry="fumehood.sandbox.worker.native.bwrap_launcher",
             bubblewrap=_find_bubblewrap(),
@@ -63,7 +71,8 @@ class NativeTier(Tier):
         super().start(worker)
         spec = self.worker.spec
         assert isinstance(spec, NativeSpec)
-        self._process_1, proc, self._listener = self.worker.handles[2:]
+        worker_pidfd, _, self.process_1, proc, listener, self.terminals = self.worker.handles
+        self.proxy, self._proc, self._pidfd = ProxyListener(listener), proc, worker_pidfd
         self._processes = processes.Processes(self.policy, proc, spec.cgroup(self.worker.pid))
         self.approximate = self._processes.approximate
         cgroup = spec.cgroup(self.worker.pid)
@@ -99,20 +108,61 @@ class NativeTier(Tier):
             return RunProgram(
                 id=number, program=program, env=env, last=work.last, largest_result=largest
             )
-        if isinstance(work, Program):
-            work = as_shell_command(work)
-        assert isinstance(work, Command)
+        job = self.jobs.number_for(work) if self.jobs else 0
+        work = self.command_for(work)
         cwd = os.path.join("/tmp", work.cwd)
-        return RunCommand(id=number, argv=work.argv, env=env | work.env, cwd=cwd)
+        return RunCommand(id=number, argv=work.argv, env=env | work.env, cwd=cwd, job=job)
+
+    def command_for(self, work: Work) -> Command:
+        if isinstance(work, Program):
+            return as_shell_command(work)
+        assert isinstance(work, Command)
+        return work
 
     def begin(self, run: Run, supervisor: Supervisor) -> None:
-        self._streams.append(pipe := InputPipe(run.stdin, supervisor.loop))
-        self._streams.append(ProxyListener(self._listener, run, supervisor))
-        supervisor.send(run.order, pipe.far_end)
+        self._input = InputPipe(run.stdin, supervisor.loop)
+        self.proxy.begin(run, supervisor)
+        outputs = self.jobs.lend_outputs(run) if self.jobs else []
+        supervisor.send(run.order, self._input.far_end, *outputs)
 
     def end(self, supervisor: Supervisor) -> None:
-        while self._streams:
-            self._streams.pop().close()
+        pipe, self._input = self._input, None
+        if pipe:
+            pipe.close()
+        self.proxy.end()
+        if self.jobs:
+            self.jobs.collect_output()
+
+    def take_report(self, report: Report, run: Run | None) -> bool:
+        count = report.body if isinstance(report, LeftoversKilled) else b""
+        if run and count.isdigit() and len(count) < 9 and not run.notes[1:]:
+            run.notes.append(leftovers_killed(int(count)))
+            return True
+        return bool(self.jobs and self.jobs.take(report))
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self.jobs and self.jobs.active)
+
+    @property
+    def jobs_must_wait(self) -> bool:
+        return bool(self.jobs and self.jobs.is_ahead_of_its_share)
+
+    def new_gauges(self) -> tuple[processes.Processes, Meter]:
+        """For the jobs, whose readings must not disturb a run's."""
+        spec = self.worker.spec
+        assert isinstance(spec, NativeSpec)
+        cgroup = spec.cgroup(self.worker.pid)
+        meter = meters.meter_for(cgroup, f"/proc/self/fd/{self._proc}")
+        return processes.Processes(self.policy, self._proc, cgroup), meter
+
+    def ports(self, supervisor: Supervisor) -> Ports:
+        """The way into the sandbox's network. For any thread but the loop's."""
+        from fumehood.sandbox.tiers.native.jobs.ports import Ports
+
+        with self._making_ports:
+            self._ports = self._ports or Ports(supervisor, self._pidfd)
+            return self._ports
 
     def lease(self, lease: Lease, supervisor: Supervisor) -> None:
         supervisor.send(lease)
@@ -129,7 +179,7 @@ class NativeTier(Tier):
     def kill(self) -> None:
         super().kill()
         # Process 1 dies with bubblewrap, and is reported dead only once all the others are.
-        readable(self._process_1, _DEATH_SECONDS)
+        readable(self.process_1, _DEATH_SECONDS)
 
     def close(self, *, wait: bool) -> None:
         if self.worker.handles and self.worker.is_ours:

@@ -1,0 +1,61 @@
+"""A job's unread output: scrubbed as it comes, and bounded whether or not anyone reads."""
+
+import re
+from collections import deque
+
+from fumehood.sandbox.broker.secrets import Vault
+from fumehood.sandbox.supervisor.output import holding_back
+
+# Each costs memory beside its bytes, and a guest makes one by changing streams.
+_MOST_CHUNKS = 1 << 16
+# A full-screen program ends its drawing with one of these, and no newline.
+_ENDS_IN_CONTROL = re.compile(rb"\x1b(?:[\[(][0-9;?]*[A-Za-z]|[=>])\Z")
+
+
+class OutputBuffer:
+    """Not safe from threads: its job's lock guards it."""
+
+    def __init__(self, limit: int, vault: Vault) -> None:
+        self.limit, self._vault = limit, vault
+        self._chunks: deque[tuple[str, bytearray]] = deque()
+        self._held = {"stdout": b"", "stderr": b""}
+        self.size = self.dropped = 0
+
+    def add(self, stream: str, data: bytes, *, is_echo: bool = False) -> None:
+        """An unfinished line waits for its end, as in a run, unless it is being typed."""
+        data, hold = holding_back(self._held[stream] + data, self._vault.for_caller())
+        if hold and (is_echo or _ENDS_IN_CONTROL.search(data[-64:])):
+            hold = 0
+        self._held[stream] = data[len(data) - hold :]
+        self._keep(stream, data[: len(data) - hold])
+
+    def close(self) -> None:
+        for stream, held in self._held.items():
+            self._keep(stream, held)
+            self._held[stream] = b""
+
+    def take(self) -> list[tuple[str, bytes]]:
+        chunks = [(stream, bytes(data)) for stream, data in self._chunks]
+        self._chunks.clear()
+        self.size = 0
+        return chunks
+
+    def unread(self, stream: str) -> bytes:
+        whole = b"".join(data for each, data in self._chunks if each == stream)
+        return self._vault.for_caller().scrub(whole)
+
+    def _keep(self, stream: str, data: bytes) -> None:
+        if not (data := self._vault.for_caller().scrub(data)):
+            return
+        if not (self._chunks and self._chunks[-1][0] == stream):
+            self._chunks.append((stream, bytearray()))
+        self._chunks[-1][1].extend(data)
+        self.size += len(data)
+        while self.size > self.limit or len(self._chunks) > _MOST_CHUNKS:
+            oldest = self._chunks[0][1]
+            lost = min(len(oldest), self.size - self.limit) if self.size > self.limit else 0
+            lost = lost or len(oldest)
+            del oldest[:lost]
+            self.size, self.dropped = self.size - lost, self.dropped + lost
+            if not oldest:
+                self._chunks.popleft()
