@@ -59,18 +59,23 @@ def walk(
 
 
 def remove_tree(path: str) -> None:
-    """Remove a folder of any depth, by lifting each subfolder to the top before emptying it."""
+    """Remove a folder of any depth."""
     try:
         top = os.open(path, OPEN_FOLDER)
     except FileNotFoundError:
         return
     try:
-        while names := os.listdir(top):
-            for name in names:
-                _remove_entry(top, name)
+        empty(top)
     finally:
         os.close(top)
     os.rmdir(path)
+
+
+def empty(folder: int) -> None:
+    """Remove all that the open folder holds, by lifting each subfolder to the top first."""
+    while names := os.listdir(folder):
+        for name in names:
+            _remove_entry(folder, name)
 
 
 def _remove_entry(top: int, name: str) -> None:

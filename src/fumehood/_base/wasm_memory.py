@@ -1,4 +1,4 @@
-"""Finds the linear memory of a WebAssembly component, which wasmtime has no call for."""
+"""Finds a WebAssembly component's memory and its changed pages, which wasmtime has no call for."""
 
 import os
 
@@ -7,23 +7,41 @@ from fumehood._base import proc
 PAGE = 1 << 16
 # wasmtime reserves this much for a memory, and keeps what is not in use yet from all access.
 RESERVED = 1 << 32
+# A page's entry in pagemap has eight bytes, of which the last has these flags.
+_PRESENT, _SWAPPED, _OF_A_FILE = 0x80, 0x40, 0x20
+_IS_CHANGED = bytes(
+    b"01"[bool(flags & (_PRESENT | _SWAPPED)) and not flags & _OF_A_FILE] for flags in range(256)
+)
 
 
 def find(process: str, compiled: str) -> int:
-    """Its address in a process, given as its folder in /proc, where the guest has not run.
+    """Its address in a process with one guest, given as its folder in /proc. 0 if there is none."""
+    return min(find_all(proc.read(f"{process}/maps"), compiled), default=0)
 
-    The memory has the one writable mapping of the compiled file, with blank pages on either side.
-    A guard comes before those, and the rest of the reservation after them. 0 if there is none.
+
+def find_all(maps: str, compiled: str) -> set[int]:
+    """The address of each guest's memory, from the text of /proc/PID/maps.
+
+    A memory has a writable mapping of the compiled file, with blank pages on either side. A guard
+    comes before those, and the rest of the reservation after them.
     """
-    maps, name = proc.read(f"{process}/maps"), f"/{os.path.basename(compiled)}"
-    image = 0
+    name, image, found = f"/{os.path.basename(compiled)}", 0, set()
     while (image := maps.find(name, image + 1)) > 0:
         if " rw-p " in maps[maps.rfind("\n", 0, image) : image]:
             _, start = _range_of_line(maps, maps.rfind(" ---p ", 0, image))
             _, end = _range_of_line(maps, maps.find(" ---p ", image))
             if end - start >= RESERVED:
-                return start
-    return 0
+                found.add(start)
+    return found
+
+
+def changed_pages(pagemap: int, address: int, size: int) -> bytes:
+    """A digit for each of the kernel's pages: 1 if it is the process's own, and no longer a file's.
+
+    `pagemap` is a descriptor of /proc/PID/pagemap. The answer is short if the process has gone.
+    """
+    page = os.sysconf("SC_PAGESIZE")
+    return os.pread(pagemap, size // page * 8, address // page * 8)[7::8].translate(_IS_CHANGED)
 
 
 def _range_of_line(maps: str, flags: int) -> tuple[int, int]:

@@ -32,7 +32,7 @@ def _plan_on_node(plan: Plan, parcel: Parcel | None) -> Plan:
         return plan._replace(policy=policy)
     build = make_tier("wasm", policy, plan.language).engine()["guest_sha256"]
     if plan.setup is not None and parcel.state.build != build:  # The snapshot is of no use here.
-        return make_plan(policy, plan.tools, plan.language, plan.tier, plan.setup)
+        return make_plan(policy, plan.tools, plan.language, plan.tier, plan.setup, None, plan.reuse)
     return plan._replace(policy=policy, start=unpack(parcel))
 
 

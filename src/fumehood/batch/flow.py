@@ -74,16 +74,18 @@ def map(
     tier: str = "wasm",
     setup: str | None = None,
     start: Snapshot | None = None,
+    reuse: int = 1,
 ) -> Generator[Result, None, None]:
     """Run each task in a sandbox of its own, `jobs` at a time, and yield the results in order.
 
     A task is code, or a mapping with `code` and perhaps `inputs`, `stdin`, `timeout`, `language`,
     `files` and `limits`. Tasks are drawn only as they are needed. Each begins in the state that the
     program `setup` leaves, or in that of the snapshot `start`. `ray` uses an existing cluster.
+    `reuse` is that of `Pool`.
     """
     if isinstance(tasks, str):
         raise SandboxError("map takes many tasks. Use `run` for one program.")
-    plan = make_plan(policy or Policy(), tools, language, tier, setup, start)
+    plan = make_plan(policy or Policy(), tools, language, tier, setup, start, reuse)
 
     def read(task: object) -> Task:
         for doubt in doubts(task):

@@ -21,7 +21,7 @@ class Sandboxes:
 
     def __init__(self, plan: Plan, size: int) -> None:
         self._plan = plan
-        self._pools = Pools(plan.policy, size, tools=plan.tools, snapshot=plan.start)
+        self._pools = Pools(plan.policy, size, plan.reuse, tools=plan.tools, snapshot=plan.start)
         self._running: set[Session] = set()
         self._closed = False
 
@@ -90,6 +90,7 @@ def _not_run(session: Session, reason: str) -> Result:
         recovered=False,
         cpu_time=0.0,
         peak_memory=0,
+        reused_worker=session.worker.spec.reused,
     )
 
 

@@ -10,6 +10,7 @@ from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.snapshots import files
 from fumehood.sandbox.snapshots.snapshot import Snapshot
+from fumehood.sandbox.supervisor.reuse import check_reuse
 from fumehood.sandbox.tiers.interface import make_tier
 from fumehood.sandbox.work import Program
 
@@ -24,6 +25,7 @@ class Plan(NamedTuple):
     setup: str | None = None  # A program whose variables and files every task begins with.
     start: Snapshot | None = None  # The state that every task begins in, the set-up's included.
     tmp: files.FolderImage | None = None  # In place of both: all that a shell set-up has left.
+    reuse: int = 1  # How many tasks one worker may serve.
 
 
 def make_plan(
@@ -33,11 +35,13 @@ def make_plan(
     tier: str,
     setup: str | None,
     start: Snapshot | None = None,
+    reuse: int = 1,
 ) -> Plan:
     """Runs the set-up, so that any error shows before the first task."""
     if setup is not None and start is not None:
         raise SandboxError("give `setup` or `start`, not both. Run the set-up before the snapshot.")
-    plan = Plan(policy, tools, language_for(language, start), tier, setup, start)
+    check_reuse(reuse, tier)
+    plan = Plan(policy, tools, language_for(language, start), tier, setup, start, reuse=reuse)
     if tier != "wasm" or plan.language == "shell":  # It raises for a wrong tier or language.
         make_tier(tier, policy, plan.language)
     if setup is None and start is None:

@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
     if flags.setup is not None:
         guard(policy.mounts, flags.setup, "the set-up program")
         setup, _ = read_source(flags.setup)
-    plan = make_plan(policy, None, flags.lang, flags.tier, setup)
+    plan = make_plan(policy, None, flags.lang, flags.tier, setup, reuse=flags.reuse)
     with (
         closing(ResultsFile(flags.output)) as results,
         closing(flow.new_runner(plan, flags.jobs, ray=flags.ray)) as runner,
@@ -95,6 +95,14 @@ def _parser() -> Parser:
     )
     parser.add_argument(
         "--setup", metavar="FILE", help="a program whose variables and files every task begins with"
+    )
+    parser.add_argument(
+        "--reuse",
+        type=int,
+        default=1,
+        metavar="N",
+        help="let one worker serve up to N tasks, each from a pristine state. It is quicker, but "
+        "only WebAssembly then stands between those tasks (default: 1)",
     )
     parser.add_argument(
         "--ray", action="store_true", help="use the Ray cluster in RAY_ADDRESS, or on this machine"

@@ -59,6 +59,7 @@ class Spec(Message):
     warm_up: bool = False  # Whether it has time to touch the pages that every run needs.
     # Further descriptors of the supervisor's to send along. The worker has them after its channel.
     descriptors: tuple[int, ...] = ()
+    reused: bool = False  # Whether it may serve one sandbox after another.
 
 
 class WasmSpec(Spec):
@@ -73,6 +74,7 @@ class WasmSpec(Spec):
     # that file or read it, and the offset in the memory and the length of each run of its pages.
     memory_size: int = 0
     layers: tuple[tuple[bool, list[tuple[int, int]]], ...] = ()
+    flush_program: bytes = b""  # For a worker that is reused: a program that prints an empty line.
 
 
 class NativeSpec(Spec):
@@ -163,6 +165,10 @@ class Stop(Message):
     force: bool = False  # With `recover`: kill the interpreter, and do not ask it to yield.
 
 
+class Renew(Message):
+    """Replace the WebAssembly guest with a pristine one, for another sandbox. `Ready` follows."""
+
+
 class Reply(Message):
     body: bytes  # JSON for the guest.
 
@@ -180,6 +186,10 @@ class Started(Report):
 
 class Ready(Report):
     """The names of the walls that are up. A native worker sends further descriptors along."""
+
+
+class MemoryAt(Report):
+    """The address of the guest's memory, from a worker that makes its own guests."""
 
 
 class StartFailed(Report):
@@ -225,6 +235,7 @@ class JobEnded(Report):
 # A message's kind is its place here.
 _KINDS: tuple[type[Message], ...] = (
     *(Started, Ready, StartFailed, Request, Finished, Exited, Trapped, OutOfMemory, VariablesLost),
+    *(MemoryAt, Renew),
     *(WasmSpec, NativeSpec, Deadline, Lease, RunProgram, RunCommand, Stop, Reply),
     *(StartJob, SignalJob, SendSockets, LeftoversKilled, LeftRunning, JobEnded),
 )

@@ -33,6 +33,7 @@ class Result(Record):
     recovered: bool = False
     cpu_time: float = 0.0
     peak_memory: int = 0
+    reused_worker: bool = False
 
     @property
     def ok(self) -> bool:

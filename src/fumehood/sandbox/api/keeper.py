@@ -126,7 +126,8 @@ class Keeper:
         if self._memory is None:
             # It is where the fork parent has its own, whose mappings no guest has touched.
             parent = proc.numbers(f"/proc/{self._worker.pid}/status").get("PPid")
-            if not (address := wasm_memory.find(f"/proc/{parent}", self._spec.compiled)):
+            address = self._worker.memory_address
+            if not (address := address or wasm_memory.find(f"/proc/{parent}", self._spec.compiled)):
                 raise OSError(0, "/proc does not show where it is")
             start = self._start.memory if self._start else None
             self._memory = WorkerMemory(self._worker.pid, address, start)

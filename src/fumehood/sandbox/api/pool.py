@@ -1,11 +1,13 @@
-"""Workers that are started ahead, and used once each."""
+"""Workers that are started ahead."""
 
 from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Self
 
 from fumehood.sandbox.api.sandbox import Sandbox, sandbox_of
@@ -14,6 +16,7 @@ from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.protocol import Spec
 from fumehood.sandbox.supervisor.launcher import launcher
+from fumehood.sandbox.supervisor.reuse import ReusableWorker, check_reuse, reusable
 from fumehood.sandbox.supervisor.worker import Worker
 from fumehood.sandbox.work import Program
 
@@ -36,9 +39,9 @@ class Pools:
     The server, batches and `Pool` all start their sessions here. Safe from several threads.
     """
 
-    def __init__(self, policy: Policy | None, size: int, **options: Any) -> None:
-        """`options` are those of `Session`, for every session."""
-        self._policy, self._size, self._options = policy, size, options
+    def __init__(self, policy: Policy | None, size: int, reuse: int = 1, **options: Any) -> None:
+        """`reuse` is that of `Pool`. `options` are those of `Session`, for every session."""
+        self._policy, self._size, self._reuse, self._options = policy, size, reuse, options
         # By kind: the spec that its workers fit, whether they need a scratch folder, and them.
         self._kinds: dict[str, tuple[Spec, bool, deque[Worker]]] = {}
         self._lock = threading.Lock()
@@ -63,19 +66,24 @@ class Pools:
         options = self._options | options | {"tier": tier, "language": language}
         return Session(policy or self._policy, start=self._take, **options)
 
-    def refill(self) -> None:
+    def refill(self, *, held: int = 0) -> None:
+        """`held` is how many warm workers the caller keeps for itself."""
         if os.getpid() != self._owner:
             return  # A fork may have copied the lock while it was held.
         with self._lock:
             for spec, needs_scratch, warm in self._kinds.values():
                 if warm:
                     warm[0].greet_early()
-                while len(warm) < self._size:
+                while len(warm) + held < self._size:
                     try:
                         scratch = launcher.new_scratch() if needs_scratch else None
-                        warm.append(Worker(spec._with(scratch=scratch, warm_up=True)))
+                        warm.append(self._new(spec._with(scratch=scratch, warm_up=True), warm))
                     except SandboxError:
                         return  # A finished run keeps its result. The next start reports the cause.
+
+    def has_one_ready(self) -> bool:
+        with self._lock:
+            return any(warm and warm[0].greet_early() for *_, warm in self._kinds.values())
 
     def close(self, *, wait: bool = True) -> None:
         with self._lock if wait else threading.Lock():  # The collector may call us with it held.
@@ -97,15 +105,37 @@ class Pools:
             if not self._size:
                 raise SandboxError("this pool is closed")
             for fitted, _, warm in self._kinds.values():
-                if warm and spec == fitted:
-                    return warm.popleft()
-        return Worker(spec)
+                if spec == fitted:
+                    break
+            else:
+                warm = None
+            if warm:
+                return warm.popleft()
+        return Worker(spec) if warm is None else self._new(spec, warm)
+
+    def _new(self, spec: Spec, warm: deque[Worker]) -> Worker:
+        if self._reuse == 1:
+            return Worker(spec)
+        pools = weakref.ref(self)  # Or its warm workers would keep a forgotten pool alive.
+
+        def give_back(worker: Worker) -> None:
+            if owner := pools():
+                with owner._lock:
+                    # Others were started while it was out, so there is room for twice the size.
+                    if len(warm) < 2 * owner._size:
+                        warm.append(worker)
+                        return
+            worker.close()
+
+        return ReusableWorker(reusable(spec), self._reuse, give_back)
 
 
 class Pool:
-    """Keeps `size` workers warm, for any number of threads. No worker serves two sandboxes.
+    """Keeps `size` workers warm, for any number of threads.
 
     When none is warm, one more is started, so a busy pool never makes a caller wait for another.
+    With `reuse` a worker serves up to that many sandboxes, each from a pristine state. That is
+    quicker, but leaves only WebAssembly between them: see docs/security-model.md.
     The other arguments are those of `Sandbox`.
     """
 
@@ -114,6 +144,7 @@ class Pool:
         policy: Policy | None = None,
         *,
         size: int = 4,
+        reuse: int = 1,
         tools: Tools | None = None,
         approve: Approve | None = None,
         on_event: OnEvent | None = None,
@@ -123,15 +154,21 @@ class Pool:
     ) -> None:
         if not isinstance(size, int) or not 1 <= size <= _LARGEST:
             raise SandboxError(f"a pool's size is between 1 and {_LARGEST}, not {size!r}")
+        check_reuse(reuse, tier)
         language = language_for(language, start)
         self.policy, self._kind = Policy() if policy is None else policy, (tier, language)
         self._pools = Pools(
-            self.policy, size, tools=tools, approve=approve, on_event=on_event, snapshot=start
+            self.policy, size, reuse, tools=tools, approve=approve, on_event=on_event, snapshot=start
         )
         self._pools.prepare(*self._kind)
-        # Ending a worker and asking for the next take longer than a small program does.
-        self._chores = ThreadPoolExecutor(1, "fumehood-pool")
-        self._room_for_chores = threading.Semaphore(size)
+        # Ending a session and making the next take longer than a small program does, so a thread
+        # does both. A session is not made ahead if that would read secrets or log a restore early.
+        self._size, self._spent = size, SimpleQueue[tuple[Pool, Session] | None]()
+        self._makes_ahead = tier == "wasm" and not (self.policy.secrets or start)
+        self._ahead: deque[Session] = deque()
+        self._chores = threading.Thread(None, _do_chores, "fumehood-pool", [self._spent], daemon=True)
+        self._chores.start()
+        self._end_chores = weakref.finalize(self, self._spent.put, None)
 
     def run(
         self,
@@ -143,7 +180,7 @@ class Pool:
         on_output: OnOutput | None = None,
     ) -> Result:
         """Run one program in a fresh sandbox. The arguments are those of `Sandbox.run`."""
-        program, session = Program(code, inputs, last=True), self._pools.session(*self._kind)
+        program, session = Program(code, inputs, last=True), self._session()
         try:
             return session.execute(program, stdin, timeout, on_output)
         finally:
@@ -157,14 +194,20 @@ class Pool:
     def sandbox(self) -> Sandbox:
         """A fresh session, which the caller closes."""
         try:
-            return sandbox_of(self._pools.session(*self._kind))
+            return sandbox_of(self._session())
         finally:
-            self._pools.refill()
+            self._pools.refill(held=len(self._ahead))
 
     def close(self) -> None:
         """End the warm workers. Sandboxes that were handed out go on."""
         self._pools.close()
-        self._chores.shutdown()
+        self._end_chores()
+        self._chores.join()
+        while not self._spent.empty():  # From a run that ended just now.
+            if chore := self._spent.get():
+                chore[1].close()
+        while self._ahead:
+            self._ahead.pop().close()
 
     def __enter__(self) -> Self:
         return self
@@ -172,17 +215,30 @@ class Pool:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _session(self) -> Session:
+        with suppress(IndexError):
+            if (session := self._ahead.pop()).alive:
+                return session
+            session.close(wait=False)
+        return self._pools.session(*self._kind)
+
     def _replace_soon(self, spent: Session) -> None:
         """In the background, unless that has fallen behind, so that spent workers never pile up."""
-        if self._room_for_chores.acquire(blocking=False):
-            try:
-                chore = self._chores.submit(self._replace, spent)
-                chore.add_done_callback(lambda _: self._room_for_chores.release())
-                return
-            except RuntimeError:
-                pass  # The pool, or the interpreter, is closing.
-        self._replace(spent)
+        if self._spent.qsize() < self._size and self._end_chores.alive:
+            self._spent.put((self, spent))
+        else:
+            spent.close(wait=False)
+            self._pools.refill(held=len(self._ahead))
 
     def _replace(self, spent: Session) -> None:
         spent.close(wait=False)
-        self._pools.refill()
+        if self._makes_ahead and not self._ahead and self._pools.has_one_ready():
+            self._ahead.append(self._pools.session(*self._kind))
+        self._pools.refill(held=len(self._ahead))
+
+
+def _do_chores(spent: SimpleQueue[tuple[Pool, Session] | None]) -> None:
+    while chore := spent.get():
+        with suppress(SandboxError, OSError):  # The next run reports the cause.
+            Pool._replace(*chore)
+        del chore  # Between chores this thread must not keep the pool alive.

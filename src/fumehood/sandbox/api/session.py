@@ -271,6 +271,12 @@ class Session:
 
     def close(self, *, wait: bool = True) -> None:
         self._closed = True
+        if self.worker.spec.reused and not self._ended and self._busy.acquire(blocking=False):
+            try:
+                self._ended = "it was closed"
+                self._slot.pass_on()
+            finally:
+                self._busy.release()
         self.end("it was closed")
         # A run that is under way, perhaps in this very thread, releases the worker as it ends.
         if self._busy.acquire(blocking=False):
@@ -290,6 +296,7 @@ class Session:
     def __del__(self) -> None:
         # At exit the fork parent has cleared up, and the loop's thread may be frozen in a lock.
         if hasattr(self, "_slot") and not (self._closed or sys.is_finalizing()):
+            self._ended = "it was dropped"  # Its worker is not passed on, which takes a lock.
             self.close(wait=False)
 
     def _seconds(self, timeout: float | str | None) -> float:
@@ -386,6 +393,7 @@ class Session:
             recovered=outcome.recovered,
             cpu_time=round(run.cpu_time, 6),
             peak_memory=run.peak_memory,
+            reused_worker=self.worker.spec.reused,
         )
 
     def _broker(self, run: Run) -> Broker:

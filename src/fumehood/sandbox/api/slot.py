@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import time
+
 from fumehood._base.startup import TYPE_CHECKING
 from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.protocol import NEVER
 from fumehood.sandbox.supervisor.outcome import crashed, over_limit
 from fumehood.sandbox.supervisor.supervisor import Supervisor
 from fumehood.sandbox.supervisor.worker import Worker
@@ -44,6 +47,7 @@ class WorkerSlot:
         # During a run that may be undone: the state before it, or else why that cannot be had.
         self._before: State | str | None = None
         self._keeper: Keeper | None = None
+        self._fit_until = NEVER  # Until when the worker may be passed on.
         self._fill(None if snapshot is None else self.state_in(snapshot), start, None)
 
     @property
@@ -106,7 +110,12 @@ class WorkerSlot:
 
     def execute(self, run: Run) -> RunOutcome:
         self._runs += 1
-        return self.supervisor.execute(run)
+        fit, self._fit_until = self._fit_until, 0.0
+        outcome = self.supervisor.execute(run)
+        if fit and outcome.survives and not (outcome.stopped_by or outcome.limit):
+            # After a last run the fork parent still has its order to kill the worker.
+            self._fit_until = run.deadline if run.work.last else NEVER
+        return outcome
 
     def recover(self, run: Run, outcome: RunOutcome) -> RunOutcome:
         """With `recover`: keep the memory that a run has left, or go back to before the run."""
@@ -139,6 +148,12 @@ class WorkerSlot:
             return _with_note(outcome, f"it could not be recovered: {error}")
         outcome = outcome._with(survives=True, recovered=True)
         return _with_note(outcome, _OPEN_FILE_LOST) if before.open_files.lost else outcome
+
+    def pass_on(self) -> None:
+        """Let the worker serve another sandbox, if it may and every run here has ended normally."""
+        if time.monotonic() < self._fit_until and self.tier.worker.is_ours:
+            self.supervisor.loop.close()
+            self.tier.worker.pass_on(leased=bool(self.supervisor.approximate))
 
     def close(self, *, wait: bool) -> None:
         self.supervisor.close(wait=wait)

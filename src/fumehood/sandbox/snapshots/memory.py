@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
 from fumehood._base.wasm_memory import PAGE as WASM_PAGE
-from fumehood._base.wasm_memory import RESERVED
+from fumehood._base.wasm_memory import RESERVED, changed_pages
 
 PAGE = os.sysconf("SC_PAGESIZE")
 # Each layer is a descriptor, and each of its runs a mapping, in every worker that starts from it.
@@ -32,12 +32,6 @@ _CHUNK = 1 << 18
 _CLOEXEC_AND_SEALABLE = 0b11
 _ADD_SEALS, _SEALS = 1033, 0b1111  # Against further seals, shrinking, growing and writing.
 _libc = ctypes.CDLL(None, use_errno=True)
-
-# A page's entry in pagemap has eight bytes, of which the last has these flags.
-_PRESENT, _SWAPPED, _OF_A_FILE = 0x80, 0x40, 0x20
-_IS_CHANGED = bytes(
-    b"01"[bool(flags & (_PRESENT | _SWAPPED)) and not flags & _OF_A_FILE] for flags in range(256)
-)
 
 _read_process = ctypes.CDLL(None, use_errno=True).process_vm_readv
 _read_process.restype = ctypes.c_ssize_t
@@ -126,14 +120,14 @@ class WorkerMemory:
         return low * WASM_PAGE
 
     def _changed_pages(self, size: int) -> int:
-        pagemap, wanted = os.open(f"/proc/{self._pid}/pagemap", os.O_RDONLY), size // PAGE * 8
+        pagemap = os.open(f"/proc/{self._pid}/pagemap", os.O_RDONLY)
         try:
-            entries = os.pread(pagemap, wanted, self._address // PAGE * 8)
+            digits = changed_pages(pagemap, self._address, size)
         finally:
             os.close(pagemap)
-        if not entries or len(entries) != wanted:
+        if not digits or len(digits) != size // PAGE:
             raise OSError(errno.ESRCH, "its memory is gone")
-        return int(entries[::-8].translate(_IS_CHANGED), 2)
+        return int(digits[::-1], 2)
 
     def _copy(self, runs: list[tuple[int, int]]) -> Iterator[memoryview]:
         buffer = ctypes.create_string_buffer(_CHUNK)

@@ -83,6 +83,7 @@ class Files:
     def _locate(self, path: GuestPath, verb: str) -> Iterator[tuple[int, str]]:
         """The open folder that holds `path`, and its name there."""
         folder = -1
+        self._worker.tmp_users.add(user := object())
         try:
             folder, parts = self._open_top(_parts(path), verb == "write")
             for part in parts[:-1]:
@@ -100,6 +101,7 @@ class Files:
         finally:
             if folder >= 0:
                 os.close(folder)
+            self._worker.tmp_users.remove(user)
 
     def _open_top(self, parts: list[str], writing: bool) -> tuple[int, list[str]]:
         path = "/".join(["", *parts])

@@ -70,6 +70,9 @@ class Channel:
 class Worker:
     """Starts in the background. Call `wait_ready` before anything else."""
 
+    served = 0  # The sandboxes that it has served before this one.
+    memory_address = 0  # Its guest's, unless that is where the fork parent has its own.
+
     def __init__(self, spec: protocol.Spec, launcher: Launcher = launcher) -> None:
         require_linux()
         self.spec, self.launcher = spec, launcher
@@ -78,6 +81,7 @@ class Worker:
         # What it hands over before any guest code runs: its pidfd, its /tmp, and its tier's own.
         self.handles: list[int] = []
         self.streams: dict[int, str] = {}
+        self.tmp_users: set[object] = set()  # Whoever has its /tmp open, between turns or not.
         self._owner = os.getpid()
         # Keeps another thread from using a descriptor whose number `close` has given up.
         self._closing = _thread.RLock()
@@ -119,22 +123,28 @@ class Worker:
 
     def _take_greeting(self) -> None:
         while not self.walls and (report := self.channel.next_report(_LARGEST_GREETING)):
-            text = report.body.decode(errors="replace")
-            if isinstance(report, protocol.Started):
-                self.pid = int(text)
-            elif isinstance(report, protocol.Ready):
-                self.walls = tuple(text.split())
-            else:
-                raise StartFailure(*text.partition(":")[::2])
+            self._on_greeting(report)
 
-    def greet_early(self) -> None:
-        """Do the part of `wait_ready` that needs no waiting, while nobody waits for us."""
+    def _on_greeting(self, report: Report) -> None:
+        text = report.body.decode(errors="replace")
+        if isinstance(report, protocol.Started):
+            self.pid = int(text)
+        elif isinstance(report, protocol.MemoryAt):
+            self.memory_address = int(text)
+        elif isinstance(report, protocol.Ready):
+            self.walls = tuple(text.split())
+        else:
+            raise StartFailure(*text.partition(":")[::2])
+
+    def greet_early(self) -> bool:
+        """Do the part of `wait_ready` that needs no waiting. Returns whether that was all."""
         try:
             while not self.walls and readable(self.channel.socket.fileno(), 0):
                 self._read_greeting(0)
                 self._take_greeting()
         except StartFailure:
             pass  # `wait_ready` will find it lost, and start another.
+        return bool(self.walls)
 
     def _read_greeting(self, deadline: float) -> None:
         while not readable(self.channel.socket.fileno(), _CHECK_EVERY):
@@ -222,6 +232,12 @@ class Worker:
                 continue
             break
         return -int(signal.SIGKILL)
+
+    def pass_on(self, *, leased: bool) -> None:
+        """Its sandbox has ended well. One that may serve another leaves this handle, as if closed.
+
+        `leased` says that it may be paused.
+        """
 
     def close(self, *, wait: bool = False) -> None:
         """End the worker, and release everything. Without `wait` it dies a moment later."""

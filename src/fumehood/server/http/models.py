@@ -187,6 +187,7 @@ class RunResult(Document):
     recovered: bool = Field(description="Whether the session's state outlived a stopped run.")
     cpu_time: float = Field(description="Seconds of processor time.")
     peak_memory: int = Field(description="Bytes.")
+    reused_worker: bool = Field(description="Always false: the daemon reuses no worker.")
 
 
 class WithEvents(Document):

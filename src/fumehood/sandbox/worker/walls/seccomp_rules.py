@@ -29,6 +29,7 @@ _FCNTL = {"F_GETFD": 1, "F_SETFD": 2, "F_GETFL": 3, "F_SETFL": 4, "F_DUPFD_CLOEX
 WORKER = (
     Rule("read readv write writev close", "the standard streams and the supervisor's channel"),
     Rule("openat openat2", "granted files; Landlock decides which"),
+    Rule("fchdir", "naming a granted folder to a new guest; it reaches no more than openat does"),
     Rule("pread64 preadv pwrite64 pwritev pwritev2 lseek", "reading and writing them"),
     Rule("ftruncate fsync fdatasync fadvise64 utimensat", "the other file calls of WASI"),
     Rule("fstat newfstatat statx getdents64 readlinkat", "looking at files and folders"),

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    # An open descriptor, the guest's path, and whether it is writable.
+    Folder = tuple[int, str, bool]
+
 WASM_STACK = 8 << 20
 S32_KIND, STRING_KIND = 5, 12
 _UNLIMITED = -1
@@ -60,6 +63,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "wasmtime_error_message": (None, _P, _P),
     "wasmtime_error_exit_status": (c_bool, _P, _P),
     "wasmtime_store_new": (_P, _P, _P, _P),
+    "wasmtime_store_delete": (None, _P),
     "wasmtime_store_context": (_P, _P),
     "wasmtime_store_limiter": (None, _P, c_int64, c_int64, c_int64, c_int64, c_int64),
     "wasmtime_context_set_wasi": (_P, _P, _P),
@@ -67,6 +71,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "wasmtime_component_serialize": (_P, _P, _P),
     "wasmtime_component_deserialize_file": (_P, _P, c_char_p, _P),
     "wasmtime_component_get_export_index": (_P, _P, _P, c_char_p, c_size_t),
+    "wasmtime_component_export_index_delete": (None, _P),
     "wasmtime_component_linker_new": (_P, _P),
     "wasmtime_component_linker_root": (_P, _P),
     "wasmtime_component_linker_add_wasip2": (_P, _P),
@@ -127,21 +132,18 @@ class Engine:
 
 
 class Instance:
-    """A guest that has not run yet, so that each fork of this process gets a fresh one.
-
-    It is never freed: its process ends instead.
-    """
+    """A guest that has not run yet, so that each fork of this process gets a fresh one."""
 
     _ask: Callable[[bytes], bytes]
 
     def __init__(self, engine: Engine, compiled: str) -> None:
         self._engine, self._c = engine, engine.c
         c, check = engine.c, engine.check
-        component, instance = c_void_p(), InstanceHandle()
+        self._component = component = c_void_p()
         path = os.fsencode(compiled)
         check(c.wasmtime_component_deserialize_file(engine.pointer, path, byref(component)))
 
-        linker = c.wasmtime_component_linker_new(engine.pointer)
+        self._linker = linker = c.wasmtime_component_linker_new(engine.pointer)
         check(c.wasmtime_component_linker_add_wasip2(linker))
         root = c.wasmtime_component_linker_root(linker)
         self._callback = HostFunction(self._on_ask)
@@ -151,11 +153,26 @@ class Instance:
             )
         )
         c.wasmtime_component_linker_instance_delete(root)
+        self._instantiate()
 
-        self._store = c.wasmtime_store_new(engine.pointer, None, None)
-        self._context = context = c.wasmtime_store_context(self._store)
-        check(c.wasmtime_component_linker_instantiate(linker, context, component, byref(instance)))
-        self._component, self._instance = component, instance
+    def replace(self) -> Callable[[], None]:
+        """Begin again in a new store, with no grants. Returns what frees the old one.
+
+        A store has all of a guest's state: its memory, globals, tables and WASI handles.
+        """
+        old = self._store
+        self._instantiate()
+        return lambda: self._c.wasmtime_store_delete(old)
+
+    def _instantiate(self) -> None:
+        c, self._instance = self._c, InstanceHandle()
+        self._store = c.wasmtime_store_new(self._engine.pointer, None, None)
+        self._context = c.wasmtime_store_context(self._store)
+        self._engine.check(
+            c.wasmtime_component_linker_instantiate(
+                self._linker, self._context, self._component, byref(self._instance)
+            )
+        )
         self._run = self._export(b"run")
 
     def _export(self, name: bytes) -> FunctionHandle:
@@ -165,12 +182,11 @@ class Instance:
             byref(self._instance), self._context, index, byref(function)
         ):
             raise WasmError(f"the component exports no `{name.decode()}`")
+        c.wasmtime_component_export_index_delete(index)
         return function
 
-    def grant(
-        self, *, memory: int, folders: list[tuple[str, str, bool]], ask: Callable[[bytes], bytes]
-    ) -> None:
-        """Give the guest its output streams, its (host, guest, writable) folders and its door.
+    def grant(self, *, memory: int, folders: list[Folder], ask: Callable[[bytes], bytes]) -> None:
+        """Give the guest its output streams, its folders and its way to the broker.
 
         It gets no input stream, arguments, environment or network from WASI.
         """
@@ -180,8 +196,9 @@ class Instance:
         wasi = c.wasi_config_new()
         c.wasi_config_inherit_stdout(wasi)
         c.wasi_config_inherit_stderr(wasi)
-        for host, guest, writable in folders:
-            if not c.wasi_config_preopen_dir(wasi, os.fsencode(host), guest.encode(), writable):
+        for descriptor, guest, writable in folders:
+            os.fchdir(descriptor)  # wasmtime takes only a path, and behind the walls there is none.
+            if not c.wasi_config_preopen_dir(wasi, b".", guest.encode(), writable):
                 raise WasmError(f"cannot open the folder for {guest}")
         self._engine.check(c.wasmtime_context_set_wasi(self._context, wasi))
 

@@ -3,8 +3,8 @@
 Each step takes away something that the one before it needs, so no other order works:
 
 1. Namespaces and mounts. `unshare` refuses a process that has a second thread.
-2. The guest's folders are handed over. That goes by paths in /proc, which step 5 hides.
-3. rlimits, which read /proc too, and no_new_privs, which Landlock and seccomp require.
+2. The guest's folders are handed over. A worker for `reuse` also opens its own memory map.
+3. rlimits, which read /proc as well, and no_new_privs, which Landlock and seccomp require.
 4. Landlock. It is then tried on `/`, which must still be the host's.
 5. An empty root, which needs a capability that the new user namespace gave us.
 6. No capabilities. That clears the request to die with the parent, so it is made again.
@@ -31,8 +31,7 @@ from fumehood.sandbox.worker.wasm.binding import WASM_STACK
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    # An open descriptor, the guest's path, and whether it is writable.
-    Folder = tuple[int, str, bool]
+    from fumehood.sandbox.worker.wasm.binding import Folder
 
 _OPEN_FILES = 256
 # Before Linux 5.14, RLIMIT_NPROC counted all of a user's threads, and not one namespace's.

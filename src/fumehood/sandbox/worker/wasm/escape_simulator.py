@@ -12,16 +12,16 @@ from typing import Any
 
 from fumehood.sandbox.protocol import Finished, Ready, RunProgram, WasmSpec
 from fumehood.sandbox.worker import channel
-from fumehood.sandbox.worker.wasm.host import host_for
+from fumehood.sandbox.worker.wasm.host import Host
 
 
 def prepare(spec: WasmSpec) -> Callable[[int], None]:
-    host = host_for(spec)
+    host = Host(spec)
 
     def serve(parent: int) -> None:
         for module in spec.modules:  # No file can be imported from behind the walls.
             __import__(module)
-        channel.send(Ready(body=" ".join(host.enclose(spec, parent)).encode()))
+        channel.send(Ready(body=" ".join(host.enclose(parent)).encode()))
         scope: dict[str, Any] = {"__name__": "__main__"}
         while isinstance(run := channel.receive(), RunProgram):
             channel.send(Finished(id=run.id, body=_execute(json.loads(run.program), scope)))

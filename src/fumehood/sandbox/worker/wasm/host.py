@@ -15,7 +15,7 @@ from fumehood.sandbox.worker.wasm.confine import confine
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fumehood.sandbox.worker.wasm.confine import Folder
+    from fumehood.sandbox.worker.wasm.binding import Folder
 
 _LONGEST_TRAP = 2000
 _WARM_UP = b'{"warm_up": true}'
@@ -23,56 +23,67 @@ _WARM_UP = b'{"warm_up": true}'
 _OUT_OF_MEMORY_TRAPS = {"javascript": ("integer divide by zero",)}
 
 
-class Host:
+class LoadedGuest:
     """Made once for each guest, in the fork parent. Each worker's fork has a pristine copy."""
 
     def __init__(self, spec: WasmSpec) -> None:
         try:
-            self._instance = Instance(Engine(spec.library), spec.compiled)
+            self.engine = Engine(spec.library)
+            self.instance = Instance(self.engine, spec.compiled)
         except WasmError as error:
             raise protocol.StartFailure("load", str(error)[:_LONGEST_TRAP]) from None
-        self._filter = seccomp.read(spec.seccomp_filter)
-        self._requests = 0
-        self._restore: Callable[[WasmSpec], None] | None = None
+        self.filter = seccomp.read(spec.seccomp_filter)
+        self.address = 0  # Of its memory, once a snapshot has needed that.
 
-    def prepare_to_restore(self, spec: WasmSpec) -> None:
-        """In the fork parent, which can still read /proc. Most never need this."""
-        if self._restore is None:
+
+_guests: dict[str, LoadedGuest] = {}
+
+
+class Host:
+    """Made in the fork parent, for the worker that it forks next."""
+
+    def __init__(self, spec: WasmSpec) -> None:
+        if spec.compiled not in _guests:
+            _guests[spec.compiled] = LoadedGuest(spec)
+        self._guest = guest = _guests[spec.compiled]
+        self._spec, self._instance, self._requests = spec, guest.instance, 0
+        if spec.layers:  # Behind the walls there are no modules to import, and no /proc.
             from fumehood._base import wasm_memory
             from fumehood.sandbox.worker.wasm.restore import restore
 
-            address = wasm_memory.find("/proc/self", spec.compiled)
-            self._restore = lambda spec: restore(self._instance, address, spec)
+            guest.address = guest.address or wasm_memory.find("/proc/self", spec.compiled)
+            self._restore = restore
+        self._address = guest.address
 
-    def enclose(self, spec: WasmSpec, parent: int) -> list[str]:
+    def enclose(self, parent: int) -> list[str]:
         """Give the guest its grants and raise the walls. Returns their names."""
+        return confine(self._spec, parent, self._guest.filter, self._grant)
 
-        def grant(folders: list[Folder]) -> None:
-            opened = [(f"/proc/self/fd/{each}", guest, w) for each, guest, w in folders]
-            self._instance.grant(memory=spec.memory, folders=opened, ask=self._ask)
-
-        return confine(spec, parent, self._filter, grant)
-
-    def serve(self, spec: WasmSpec, parent: int) -> None:
-        walls = self.enclose(spec, parent)
-        if spec.layers:
-            assert self._restore
-            self._restore(spec)
-        elif spec.warm_up:
-            self._instance.run(_WARM_UP)
-        channel.send(protocol.Ready(body=" ".join(["wasm", *walls]).encode()))
-        while self._serve_run(spec.language):
-            pass
+    def serve(self, parent: int) -> None:
+        ready = protocol.Ready(body=" ".join(["wasm", *self.enclose(parent)]).encode())
+        while True:
+            self._get_ready()
+            channel.send(ready)
+            if not self._serve_runs():
+                break
         os.read(protocol.CHANNEL, 1)  # The supervisor reads what we have used, and then kills us.
 
-    def _serve_run(self, language: str) -> bool:
-        """Returns whether the guest can run again."""
+    def _grant(self, folders: list[Folder]) -> None:
+        self._instance.grant(memory=self._spec.memory, folders=folders, ask=self._ask)
+
+    def _get_ready(self) -> None:
+        if self._spec.layers:
+            self._restore(self._instance, self._address, self._spec)
+        elif self._spec.warm_up:
+            self._instance.run(_WARM_UP)
+
+    def _serve_runs(self) -> bool:
+        """See one sandbox through. Returns whether the supervisor has asked for another."""
         report: Report
         try:
-            run = channel.receive()
-            assert isinstance(run, RunProgram)
-            channel.send(Finished(id=run.id, body=self._instance.run(run.program)))
-            return True
+            while isinstance(order := channel.receive(), RunProgram):
+                channel.send(Finished(id=order.id, body=self._instance.run(order.program)))
+            return isinstance(order, protocol.Renew) and self._spec.reused
         except GuestExit as end:
             report = protocol.Exited(body=b"%d" % bool(end.args[0]))
         except MemoryError:
@@ -80,7 +91,8 @@ class Host:
         except WasmError as trap:
             # The cause comes last, after a backtrace of the engine's own frames.
             cause = str(trap).strip().rpartition("\n")[2].strip()[-_LONGEST_TRAP:]
-            exhausted = cause.endswith(("MemoryError", *_OUT_OF_MEMORY_TRAPS.get(language, ())))
+            engines_own = _OUT_OF_MEMORY_TRAPS.get(self._spec.language, ())
+            exhausted = cause.endswith(("MemoryError", *engines_own))
             kind = protocol.OutOfMemory if exhausted else protocol.Trapped
             report = kind(body=cause.encode())
         channel.send(report)
@@ -96,17 +108,5 @@ class Host:
         return reply.body
 
 
-_hosts: dict[str, Host] = {}
-
-
-def host_for(spec: WasmSpec) -> Host:
-    if spec.compiled not in _hosts:
-        _hosts[spec.compiled] = Host(spec)
-    return _hosts[spec.compiled]
-
-
 def prepare(spec: WasmSpec) -> Callable[[int], None]:
-    host = host_for(spec)
-    if spec.layers:
-        host.prepare_to_restore(spec)
-    return lambda parent: host.serve(spec, parent)
+    return Host(spec).serve

@@ -28,7 +28,7 @@ _mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.
 
 
 def restore(instance: Instance, address: int, spec: WasmSpec) -> None:
-    """The layers' files are the descriptors that follow the channel. They are closed here."""
+    """The layers' files are the descriptors that follow the channel."""
     size = spec.memory_size
     if not address or instance.grow(size // wasm_memory.PAGE - instance.grow(0)) < 0:
         raise StartFailure("start", "there is no room for the snapshot's memory")
@@ -38,7 +38,8 @@ def restore(instance: Instance, address: int, spec: WasmSpec) -> None:
         if not (_map if mapped else _read)(descriptor, places):
             cause = os.strerror(ctypes.get_errno())
             raise StartFailure("start", f"cannot load the snapshot: {cause}")
-        os.close(descriptor)
+        if not spec.reused:  # Otherwise the next sandbox begins with them too.
+            os.close(descriptor)
 
 
 def _map(descriptor: int, places: list[tuple[int, int]]) -> bool:
