@@ -11,6 +11,7 @@ _BUILT_IN: dict[str, tuple[str, str] | str] = {
     "fumehood-daemon": ("ours.daemon", "FumehoodDaemon"),
     "fumehood-js": ("ours.library", "FumehoodJs"),
     "fumehood-native": ("ours.library", "FumehoodNative"),
+    "fumehood-reuse": ("ours.reuse", "FumehoodReuse"),
     "bubblewrap": ("local.bubblewrap", "Bubblewrap"),
     "docker": ("local.docker", "Docker"),
     "podman": ("local.podman", "Podman"),

@@ -104,11 +104,7 @@ class Pools:
         with self._lock:
             if not self._size:
                 raise SandboxError("this pool is closed")
-            for fitted, _, warm in self._kinds.values():
-                if spec == fitted:
-                    break
-            else:
-                warm = None
+            warm = next((each for fitted, _, each in self._kinds.values() if spec == fitted), None)
             if warm:
                 return warm.popleft()
         return Worker(spec) if warm is None else self._new(spec, warm)
@@ -158,7 +154,13 @@ class Pool:
         language = language_for(language, start)
         self.policy, self._kind = Policy() if policy is None else policy, (tier, language)
         self._pools = Pools(
-            self.policy, size, reuse, tools=tools, approve=approve, on_event=on_event, snapshot=start
+            self.policy,
+            size,
+            reuse,
+            tools=tools,
+            approve=approve,
+            on_event=on_event,
+            snapshot=start,
         )
         self._pools.prepare(*self._kind)
         # Ending a session and making the next take longer than a small program does, so a thread
@@ -166,7 +168,9 @@ class Pool:
         self._size, self._spent = size, SimpleQueue[tuple[Pool, Session] | None]()
         self._makes_ahead = tier == "wasm" and not (self.policy.secrets or start)
         self._ahead: deque[Session] = deque()
-        self._chores = threading.Thread(None, _do_chores, "fumehood-pool", [self._spent], daemon=True)
+        self._chores = threading.Thread(
+            None, _do_chores, "fumehood-pool", [self._spent], daemon=True
+        )
         self._chores.start()
         self._end_chores = weakref.finalize(self, self._spent.put, None)
 

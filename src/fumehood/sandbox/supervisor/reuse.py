@@ -52,6 +52,7 @@ class ReusableWorker(Worker):
                 return
             successor = copy.copy(self)
             self._sockets, self.streams, self.handles, self._killed = [], {}, [], True
+            self.spec = self.spec._with(scratch=None)  # Or closing would remove that folder.
         successor._closing, successor.born = threading.RLock(), time.monotonic()
         successor._first_walls, successor.walls = self.walls, ()
         successor.served, successor.tmp_users = self.served + 1, set()
