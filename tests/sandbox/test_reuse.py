@@ -329,7 +329,7 @@ def test_it_passes_the_probes_of_what_one_sandbox_leaves_to_another(monkeypatch)
     monkeypatch.setattr(
         reuse.ReusableWorker, "_renew", lambda *given: (passed_on.append(1), renew(*given))
     )
-    probes = ["reuse", "neighbours"]
+    probes = ["happy-path", "reuse", "neighbours"]
     found = verdicts(measure([need("fumehood-reuse")], probes), "fumehood-reuse")
     assert found == dict.fromkeys(probes, "pass")
     assert passed_on
