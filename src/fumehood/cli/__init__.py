@@ -14,6 +14,7 @@ _COMMANDS = {
         "install": "add pure Python packages for guests",
         "serve": "serve the sandbox over HTTP, with a live demo",
         "mcp": "serve the sandbox to an MCP client",
+        "token": "add and revoke the users of a daemon",
         "log": "verify an event log",
     },
     "Measure a sandbox": {

@@ -51,6 +51,9 @@ def add_server_flags(parser: ArgumentParser) -> None:
         action="append",
         help="a host name by which clients reach this server (repeatable)",
     )
+    group.add_argument(
+        "--tokens", metavar="FILE", help="serve the users in this file; see `fumehood token`"
+    )
     group = parser.add_argument_group("capacity")
     for flag, (field, kind, least, most, text) in _CAPACITY.items():
         default = getattr(Capacity, field)
@@ -98,7 +101,14 @@ def serve_http(flags: dict[str, Any], *, mcp: bool) -> int:
     else:
         listening = on_path(flags["socket"])
     names = [host, *(flags["server_name"] or ())]
-    serve(*settings_from(flags), listening, names=names, mcp=mcp, open_demo=bool(flags.get("open")))
+    serve(
+        *settings_from(flags),
+        listening,
+        names=names,
+        mcp=mcp,
+        open_demo=bool(flags.get("open")),
+        tokens_path=flags["tokens"],
+    )
     return 0
 
 

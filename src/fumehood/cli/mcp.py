@@ -24,6 +24,8 @@ def main(argv: list[str]) -> int:
     addressed = any(flags[name] is not None for name in ("host", "port", "socket", "server_name"))
     if addressed and not flags["http"]:
         parser.error("an address needs --http")
+    if flags["tokens"] is not None and not flags["http"]:
+        parser.error("--tokens needs --http")
     require_extra("mcp")
     if flags["http"]:
         return serve_http(flags, mcp=True)

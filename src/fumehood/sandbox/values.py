@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 DEEPEST = 128
-_DEEPEST_SENT = 400  # Within the usual limit on recursion.
+DEEPEST_SENT = 400  # Within the usual limit on recursion.
 _LONGEST_DECIMAL_BITS = 14_280  # 4,299 digits.
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -40,7 +40,7 @@ def plain(value: object, simplify: Callable[[Any], object] | None = None, depth:
     """
     if value is None or isinstance(value, (str, int, float, bytes)):
         return value
-    if depth > _DEEPEST_SENT:
+    if depth > DEEPEST_SENT:
         raise ValueError("it is circular, or nested too deeply")
     if isinstance(value, (list, tuple, set, frozenset)):
         return [plain(each, simplify, depth + 1) for each in value]

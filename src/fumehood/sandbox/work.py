@@ -77,7 +77,7 @@ class Program(Work):
 
             request["packages"] = list(store.visible(policy.packages))
         try:
-            message = values.encode(request | {"inputs": values.plain(self.inputs)})
+            message = self._write(request)
         except (TypeError, ValueError) as error:
             raise SandboxError(f"an input cannot be sent: {error}") from None
         if len(message) > LARGEST:
@@ -88,6 +88,9 @@ class Program(Work):
                 f"in memory = {format_size(policy.memory)}. Raise it, or pass large data as a file."
             )
         return message
+
+    def _write(self, request: dict[str, object]) -> bytes:
+        return values.encode(request | {"inputs": values.plain(self.inputs)})
 
     def _as_the_guest_knows_it(self, path: str, policy: Policy) -> dict[str, object]:
         """`script` is the file's path in a mount, where the program can find its neighbours."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from fumehood._base.errors import FumehoodError
 from fumehood._base.tables import KeyPath
 from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy import ARGUMENTS
@@ -31,6 +32,32 @@ def narrow(
         return ceiling._narrowed(changes) if changes else ceiling
     except PolicyError as error:
         raise Refusal("request", str(error)) from None
+
+
+def for_user(operators: Policy, name: str, table: object, at: KeyPath) -> Policy:
+    """A user's ceiling: the operator's policy, narrowed by that user's table of the tokens file."""
+    given = at.table(table, (*ALL_LIMITS, *_READERS, "tools", "recover", "allow_native"))
+    native = (at / "allow_native").flag(given.pop("allow_native", operators.allow_native))
+    if native and not operators.allow_native:
+        raise (at / "allow_native").error("the operator's policy does not allow it")
+    policy = operators._for_user(name, allow_native=native)
+    for key, value in given.items():
+        if key in ALL_LIMITS:
+            read_limit(key, value, at)
+        elif key == "env":
+            value = (at / key).names(value)
+        elif key != "recover":
+            value = [where.text(each) for where, each in (at / key).items(value)]
+        try:
+            # Unlike a request's, these tools include those that need a client to bring or approve.
+            kept = _tools(policy, value, value, True) if key == "tools" else None
+            policy = policy._narrowed(
+                {key: _narrow_key(policy, key, value) if kept is None else kept}
+            )
+        except FumehoodError as error:
+            problem = str(error).removeprefix(f"{key}: ").removeprefix(f"policy.{key}: ")
+            raise (at / key).error(problem.replace("A request", "A user's policy")) from None
+    return policy
 
 
 def limit(ceiling: Policy, name: str, value: object, top: KeyPath = _TOP) -> float:
@@ -64,9 +91,9 @@ def _narrow_key(ceiling: Policy, key: str, value: Any) -> object:
         return value
     if key in ALL_LIMITS:
         return limit(ceiling, key, value)
-    readers: dict[str, Callable[[Policy, Any], object]]
-    readers = {"mounts": _mounts, "allow_hosts": _hosts, "packages": _packages, "env": _env}
-    return readers[key](ceiling, value)
+    if key not in _READERS:  # So a key that is new to the policy is the operator's alone.
+        raise Refusal("policy", f"policy.{key:.100}: only the operator can set it")
+    return _READERS[key](ceiling, value)
 
 
 def _wider(key: str, problem: str) -> Refusal:
@@ -139,3 +166,12 @@ def _tools(
         if name not in usable:
             raise _absent("tools", name, usable)
     return tuple(rule for rule in usable.values() if names is None or rule.name in names)
+
+
+# By key: what compares a request's value with the ceiling's, and returns the narrower one.
+_READERS: dict[str, Callable[[Policy, Any], object]] = {
+    "mounts": _mounts,
+    "allow_hosts": _hosts,
+    "packages": _packages,
+    "env": _env,
+}

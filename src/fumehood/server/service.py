@@ -18,7 +18,7 @@ from fumehood.sandbox.result import Result
 from fumehood.sandbox.snapshots.snapshot import Snapshot
 from fumehood.sandbox.tiers.interface import LANGUAGES
 from fumehood.sandbox.work import Work
-from fumehood.server import ceiling, users
+from fumehood.server import ceiling, priority, users
 from fumehood.server.capacity import Capacity
 from fumehood.server.metrics import Metrics
 from fumehood.server.owned import Owned
@@ -203,9 +203,13 @@ class Service:
         """Blocks, so it is for another thread."""
         try:
             options = {**order.callbacks, "snapshot": order.start}
-            return self._pools.session(order.tier, order.language, order.policy, **options)
+            box = self._pools.session(order.tier, order.language, order.policy, **options)
         except FumehoodError as error:
             raise for_client(error, "request" if order.start else "unavailable") from None
+        if order.tier == "native" and users.current().name:
+            # It can start processes, which go on between runs. They all inherit this.
+            priority.set_niceness(box.worker.pid, priority.LOWEST)
+        return box
 
     async def _in_turn(self, job: Job, work: Callable[[], T]) -> T:
         try:

@@ -36,7 +36,7 @@ def load_token(policy: Policy) -> tuple[str, str | None]:
         token, path = checked_token(given, VARIABLE), None
     else:
         path = token_file()
-        _check_out_of_sight(path, policy)
+        check_out_of_sight(path, policy, f"set {VARIABLE}")
         token = _read_or_make(path)
     for name, value in policy.env.items():
         if token in value.split():
@@ -44,12 +44,12 @@ def load_token(policy: Policy) -> tuple[str, str | None]:
     return token, path
 
 
-def _check_out_of_sight(path: str, policy: Policy) -> None:
+def check_out_of_sight(path: str, policy: Policy, other_way: str) -> None:
     for folder in filter(None, [policy.venv, *(mount.host for mount in policy.mounts)]):
         if within(os.path.realpath(path), folder):
             raise FumehoodError(
                 f"guests could read the token in {path}, since they see {folder}. "
-                f"Mount a folder that does not hold it, or set {VARIABLE}."
+                f"Mount a folder that does not hold it, or {other_way}."
             )
 
 

@@ -40,6 +40,14 @@ class User:
         """The most for `held`, and again for `unread`, before more of either has to wait."""
         return int(_LARGEST_BODIES * self.share.body * self.fraction)
 
+    @contextmanager
+    def sending(self, size: int) -> Iterator[None]:
+        self.unread += size
+        try:
+            yield
+        finally:
+            self.unread -= size
+
     def check_not_revoked(self) -> None:
         if self.revoked:
             raise Refusal("token", "the token has been revoked")

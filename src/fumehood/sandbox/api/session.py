@@ -84,7 +84,7 @@ class Session:
             raise PolicyError(f"expected a Policy, not {type(policy).__name__}. See Policy.load.")
         self.policy = policy = policy or Policy()
         self._vault = Vault(policy, for_client=for_client)
-        self._recorder = Recorder(policy.event_log, on_event, self._vault)
+        self._recorder = Recorder(policy.event_log, on_event, self._vault, policy._user)
         self.toolbox: Toolbox | None = None
         if tools or policy.tools:
             self.set_tools(policy, tools or {}, approve)

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 
 
 class Recorder:
-    def __init__(self, path: str | None, on_event: OnEvent | None, vault: Vault) -> None:
+    def __init__(
+        self, path: str | None, on_event: OnEvent | None, vault: Vault, user: str | None = None
+    ) -> None:
         self._path, self._on_event, self._vault = path, on_event, vault
+        self._user = {"user": user} if user else {}
         self.active = bool(path or on_event)
         self._session = os.urandom(8).hex()
         self.run = 0
@@ -35,6 +38,7 @@ class Recorder:
 
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         entry = {"time": time, "event": event, "session": self._session, "run": self.run}
+        entry |= self._user
         if self._path:
             try:
                 # After one wait in vain, the events that report the failure wait only briefly.

@@ -65,6 +65,7 @@ class Policy(Record):
     unsafe_allow_missing_walls: bool
     _env: dict[str, str]
     _file: str | None
+    _user: str | None = None  # The daemon's user whose ceiling this is. Events name them.
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._fill(settings, ARGUMENTS, None)
@@ -117,6 +118,11 @@ class Policy(Record):
         policy = Policy.__new__(Policy)
         vars(policy).update(fields)
         policy._check_secrets(ARGUMENTS)
+        return policy
+
+    def _for_user(self, name: str, *, allow_native: bool) -> Policy:
+        policy = Policy.__new__(Policy)
+        vars(policy).update(vars(self), _user=name, allow_native=self.allow_native and allow_native)
         return policy
 
     def _limit(self, name: str) -> float:

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from fumehood import __version__
 from fumehood.server.demo.routes import add_demo
 from fumehood.server.http.answers import invalid, refuse
+from fumehood.server.http.bodies import BoundedRoute
 from fumehood.server.http.error_examples import error_responses
 from fumehood.server.http.guard import Guard
 from fumehood.server.http.routes import add_routes
@@ -45,6 +46,7 @@ def make_app(service: Service, tokens: Tokens, names: Collection[str], *, mcp: b
         generate_unique_id_function=lambda route: route.name,
         lifespan=(lambda _: endpoint.running()) if endpoint else None,
     )
+    app.router.route_class = BoundedRoute
     add_routes(app, service)
     add_demo(app, service)
     if endpoint:

@@ -1,4 +1,4 @@
-"""What every request passes first: its Host and Origin, the token, and the size of its body."""
+"""What every request passes first: its Host and Origin, its token, its user's share, its size."""
 
 import asyncio
 import ipaddress
@@ -8,20 +8,23 @@ from collections.abc import Collection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fumehood._base.units import format_size
+from fumehood.server.http import bodies
 from fumehood.server.http.answers import refuse
+from fumehood.server.pacing import SECONDS_PER_BYTE
 from fumehood.server.refusal import Refusal
 from fumehood.server.service import Service
 from fumehood.server.token import Tokens
 from fumehood.server.users import User, acting_as
 
-# All else needs the token, so a new route is closed until it is listed here.
+# All else needs a token, so a new route is closed until it is listed here.
 _OPEN_PATHS = frozenset({"/", "/health", "/docs", "/openapi.json", "/demo/sign-in"})
 _OPEN_FOLDER = "/assets/"
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _BODY_SECONDS = 60
 # Large bodies share a budget. Small ones, such as a cancellation, always get through.
-_LARGEST_AT_ONCE = 16
 _SMALL = 1 << 16
+# Of reading a request's head and writing its answer's, which happens outside its task.
+_SECONDS_PER_REQUEST = 0.0003
 _CONTENT_POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     b"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -38,9 +41,8 @@ class Guard:
         self, app: ASGIApp, service: Service, tokens: Tokens, names: Collection[str]
     ) -> None:
         """`names` are the host names that clients may know this server by, besides localhost."""
-        self._app, self._service, self._tokens = app, service, tokens
+        self._app, self._metrics, self._tokens = app, service.metrics, tokens
         self._names = {"localhost", *(name.lower() for name in names)}
-        self._held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -53,87 +55,165 @@ class Guard:
             await send(message)
 
         try:
-            user, reserved = self._admit(scope)
-        except Refusal as refusal:
-            await refuse(refusal, self._service.metrics)(scope, receive, send_safely)
-            return
-        self._held += reserved
-        try:
+            user = self._identify(scope)
+            # Even for a stranger, since a connection's task can inherit its last request's user.
             with acting_as(user):
-                await self._serve(scope, receive, send_safely)
-        finally:
-            self._held -= reserved
+                if user:
+                    exchange = _Exchange(user, scope, receive, send_safely)
+                    await user.pace.timed(exchange.serve(self._app))
+                else:
+                    await self._app(scope, _replay(b"", receive), send_safely)  # Never read.
+        except _NotServed as refused:
+            await refuse(refused.refusal, self._metrics)(scope, receive, send_safely)
 
-    def _admit(self, scope: Scope) -> tuple[User | None, int]:
-        """Returns the bytes to set aside for the body."""
+    def _identify(self, scope: Scope) -> User | None:
+        """None on a path that is open to all."""
         headers = dict(scope["headers"])
         self._check_source(headers)
-        user = None
-        if not _is_open(scope):
-            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not (user := self._tokens.user_of(token.strip())):
-                raise Refusal(
-                    "token",
-                    "the token is missing or wrong. Send `Authorization: Bearer TOKEN`, "
-                    "or set FUMEHOOD_TOKEN for fumehood's own client.",
-                )
-        limit = self._service.capacity.body
-        size = limit if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
-        if size > limit:
-            raise self._too_large()
-        if size <= _SMALL or _is_open(scope):
-            return user, 0
-        if self._held + size > _LARGEST_AT_ONCE * limit:
-            raise Refusal("full", "the server holds too many large requests. Try again shortly.")
-        return user, size
+        if _is_open(scope):
+            return None
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer" or not (user := self._tokens.user_of(token.strip())):
+            raise _NotServed(
+                "token",
+                "the token is missing or wrong. Send `Authorization: Bearer TOKEN`, "
+                "or set FUMEHOOD_TOKEN for fumehood's own client.",
+            )
+        scope["fumehood.identified"](user)
+        return user
 
     def _check_source(self, headers: dict[bytes, bytes]) -> None:
         host = headers.get(b"host", b"").decode("latin-1").lower()
         match = _HOST.fullmatch(host)
         # A web page can point its own name at this machine, but cannot own an address.
         if not match or not (match[2] in self._names or _is_address(match[1] or match[2])):
-            raise Refusal("origin", "unknown Host. The operator can add it with --server-name.")
+            raise _NotServed("origin", "unknown Host. The operator can add it with --server-name.")
         origin = headers.get(b"origin", b"").decode("latin-1").lower()
         if origin not in ("", f"http://{host}", f"https://{host}"):
-            raise Refusal("origin", "requests from another site's pages are refused")
+            raise _NotServed("origin", "requests from another site's pages are refused")
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+
+class _NotServed(Exception):
+    """A refusal before any of an answer has been sent. The application has no handler for it."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        self.refusal = Refusal(kind, message)
+
+
+class _Exchange:
+    """One request and its answer, counted against their user's share."""
+
+    def __init__(self, user: User, scope: Scope, receive: Receive, send: Send) -> None:
+        self._user, self._scope, self._receive, self._send = user, scope, receive, send
+        self._held = 0
+
+    async def serve(self, app: ASGIApp) -> None:
+        user = self._user
+        user.requests += 1
         try:
-            # A stranger's body is never read.
-            body = b"" if _is_open(scope) else await self._read_body(receive)
-        except Refusal as refusal:
-            await refuse(refusal, self._service.metrics)(scope, receive, send)
-            return
-        if body is None:
-            return
+            try:
+                body = await self._admit()
+            except Refusal as refusal:
+                raise _NotServed(refusal.kind, str(refusal)) from None
+            if body is not None:
+                await app(self._scope, _replay(body, self._receive), self._send_paced)
+        finally:
+            user.requests -= 1
+            user.held -= self._held
+
+    async def _admit(self) -> bytes | None:
+        """The body, or None if the client went away."""
+        user, scope = self._user, self._scope
+        if user.requests > user.share.requests:
+            limit = user.at_limit(f"{user.share.requests} requests at once")
+            raise Refusal("full", f"{limit}. Try again shortly.")
+        await user.pace.wait()
+        user.pace.charge(_SECONDS_PER_REQUEST)
+        if scope["path"] == "/metrics" and not user.sees_metrics:
+            raise Refusal("policy", "these count every user, so they need metrics = true for yours")
+        headers = dict(scope["headers"])
+        chunked = b"transfer-encoding" in headers
+        size = user.share.body if chunked else int(headers.get(b"content-length", 0))
+        if size > user.share.body:
+            raise self._too_large()
+        self._hold(size)
+        if (body := await self._read_body()) is None:
+            return None
+        user.held, self._held = user.held - self._held + len(body), len(body)
+        user.check_not_revoked()
+        if scope["path"] == "/mcp":
+            await bodies.check_settings_only(body)
         if scope["method"] == "POST":  # Whatever `curl -d` calls it.
             others = (each for each in scope["headers"] if each[0] != b"content-type")
             scope["headers"] = [(b"content-type", b"application/json"), *others]
-        unread: list[Message] = [{"type": "http.request", "body": body}]
+        scope["fumehood.hold"] = self._hold
+        return body
 
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
+    def _hold(self, size: int) -> None:
+        """Sets memory aside until the request is over. One request always fits, if it is alone."""
+        user = self._user
+        if size > _SMALL and user.held + size > user.room_for_bodies and user.held > self._held:
+            limit = user.at_limit(f"{format_size(user.room_for_bodies)} of large requests")
+            raise Refusal("full", f"{limit}. Try again shortly.")
+        user.held, self._held = user.held + size, self._held + size
 
-        await self._app(scope, replay, send)
-
-    async def _read_body(self, receive: Receive) -> bytes | None:
-        """None if the client went away."""
-        pieces, size = [], 0
+    async def _read_body(self) -> bytes | None:
+        pieces, size, pace = [], 0, self._user.pace
         try:
-            async with asyncio.timeout(_BODY_SECONDS):
-                while (message := await receive())["type"] == "http.request":
+            async with asyncio.timeout(_BODY_SECONDS) as patience:
+                while (message := await self._receive())["type"] == "http.request":
                     pieces.append(message.get("body", b""))
-                    if (size := size + len(pieces[-1])) > self._service.capacity.body:
+                    pace.charge(len(pieces[-1]) * SECONDS_PER_BYTE)
+                    if (size := size + len(pieces[-1])) > self._user.share.body:
                         raise self._too_large()
                     if not message.get("more_body"):
                         return b"".join(pieces)
+                    if pace.delay():  # That wait is our doing, so it is off the client's clock.
+                        clock = asyncio.get_running_loop().time
+                        left = (patience.when() or 0) - clock()
+                        patience.reschedule(None)
+                        await pace.wait()
+                        patience.reschedule(clock() + left)
         except TimeoutError:
             raise Refusal("too_slow", f"the body did not arrive within {_BODY_SECONDS} s") from None
         return None
 
+    async def _send_paced(self, message: Message) -> None:
+        """A large body goes in slices, so that the transport never holds a second copy of it."""
+        user = self._user
+        if message["type"] == "http.response.start":
+            self._check_room_for_answer(int(dict(message["headers"]).get(b"content-length", 0)))
+        body = message.get("body", b"")
+        if len(body) <= _SMALL and not message.get("more_body"):
+            await self._send(message)
+            return
+        with user.sending(len(body)):
+            for start in range(0, len(body) or 1, _SMALL):
+                piece = body[start : start + _SMALL]
+                more = message.get("more_body") or start + _SMALL < len(body)
+                user.pace.charge(len(piece) * SECONDS_PER_BYTE)
+                await user.pace.wait()
+                await self._send({**message, "body": piece, "more_body": more})
+
+    def _check_room_for_answer(self, size: int) -> None:
+        """Only a GET can be refused this late: it has changed nothing."""
+        user = self._user
+        if size > _SMALL and user.unread > user.room_for_bodies and self._scope["method"] == "GET":
+            limit = user.at_limit(f"{format_size(user.room_for_bodies)} of unread answers")
+            raise _NotServed("full", f"{limit}. Read those first.")
+
     def _too_large(self) -> Refusal:
-        limit = format_size(self._service.capacity.body)
+        limit = format_size(self._user.share.body)
         return Refusal("too_large", f"the request is over the server's limit of {limit}")
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
 
 
 def _is_open(scope: Scope) -> bool:

@@ -10,8 +10,9 @@ from fumehood._base.errors import FumehoodError
 from fumehood.sandbox.policy import ARGUMENTS
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result
-from fumehood.sandbox.work import Command, Program, Work
+from fumehood.sandbox.work import Command, Work
 from fumehood.server import ceiling
+from fumehood.server.encoding import ClientProgram
 from fumehood.server.http.caller import Caller
 from fumehood.server.http.models import Bytes, Code, Exec, RunResult
 from fumehood.server.http.stream import MEDIA_TYPE, RunResponse, Stream
@@ -80,7 +81,7 @@ def _input(stdin: str | Bytes | None) -> bytes:
 def _work(request: Code | Exec) -> Work:
     if isinstance(request, Exec):
         return Command(request.argv, request.cwd, request.env)
-    return Program(
+    return ClientProgram(
         request.code,
         request.inputs,
         filename=request.filename,

@@ -1,20 +1,13 @@
-"""The daemon's socket, and what it bears from a stranger before the token has been checked."""
+"""The daemon's socket."""
 
-import asyncio
 import os
 import socket
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
-
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fumehood._base.errors import FumehoodError
 from fumehood.sandbox.policy.hosts import authority
-
-_HEAD_SECONDS = 30
-_LARGEST_HEAD = 1 << 16
 
 
 @contextmanager
@@ -60,42 +53,3 @@ def _remove_if_abandoned(path: str) -> None:
                 probe.connect(path)
             except ConnectionRefusedError:
                 os.unlink(path)
-
-
-class BoundedProtocol(HttpToolsProtocol):
-    """Uvicorn's own would wait for ever for a request's headers, and keep any amount of them."""
-
-    _head_timer: asyncio.TimerHandle | None = None
-    _head_size = 0
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._await_head()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._have_head()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self._head_timer:
-            self._head_size += len(data)
-            if self._head_size > _LARGEST_HEAD:
-                self.transport.close()
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._await_head()
-
-    def on_headers_complete(self) -> None:
-        self._have_head()
-        super().on_headers_complete()
-
-    def _await_head(self) -> None:
-        if not self._head_timer:
-            self._head_timer = self.loop.call_later(_HEAD_SECONDS, self.transport.close)
-
-    def _have_head(self) -> None:
-        if self._head_timer:
-            self._head_timer.cancel()
-        self._head_timer, self._head_size = None, 0

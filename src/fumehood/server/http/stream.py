@@ -10,9 +10,9 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from fumehood.sandbox import values
 from fumehood.sandbox.result import Result
-from fumehood.server.http.answers import document
+from fumehood.server import encoding
+from fumehood.server.http.answers import document, send_last_line
 from fumehood.server.refusal import Refusal
 
 MEDIA_TYPE = "application/x-ndjson"
@@ -69,14 +69,10 @@ class RunResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def whole() -> None:
-            await document(self._as_json(await self._run()))(scope, receive, send)
+            await document(await self._run(), exact=self._nonfinite)(scope, receive, send)
 
         answer = self._in_lines(self._stream, send) if self._stream else whole()
         await _until_hang_up(answer, receive)
-
-    def _as_json(self, result: Result) -> dict[str, Any]:
-        value = values.to_json(result.value, self._nonfinite)
-        return result._with(value=None).to_dict() | {"value": value}
 
     async def _in_lines(self, stream: Stream, send: Send) -> None:
         run = asyncio.create_task(self._run())
@@ -91,10 +87,12 @@ class RunResponse(Response):
                 await send({"type": "http.response.body", "body": line, "more_body": True})
                 line = await stream.take()
             try:
-                line = _line("result", {"result": self._as_json(run.result())})
+                last = {"type": "result", "result": run.result()}
             except Refusal as refusal:
-                line = _line("error", {"error": refusal.to_dict()})
-            await send({"type": "http.response.body", "body": line})
+                last = {"type": "error", "error": refusal.to_dict()}
+            await send_last_line(
+                encoding.pieces(last, exact=self._nonfinite), last.get("result"), send
+            )
         finally:
             run.cancel()
 
