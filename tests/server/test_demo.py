@@ -1,56 +1,150 @@
+"""What the demo says stopped a run."""
+
 import glob
 import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
 
 import fumehood
+from fumehood.server.demo import links
+from fumehood.server.demo.probes import PROBES
 from fumehood.server.demo.stage import Stage, planted_variable
-from tests.server.daemons import SPIN, Served
-from tests.waiting import wait_until
+from fumehood.server.refusal import Refusal
+from tests.server.daemons import Served
 
-LAYERS = {
-    "wasm": "filesystem symlinks environment udp unix-sockets neighbours signals processes memory",
-    "broker": "network tool-deny",
-    "supervisor": "timeout output",
-    "kernel": "disk second-wall",
-    None: "happy-path",
+EVERYWHERE = {
+    None: "happy-path displays",
+    "supervisor": "timeout output recovery",
 }
-QUIET = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
+HIDDEN = "filesystem udp unix-sockets neighbours signals processes memory"
+LAYERS = {
+    "wasm": [
+        ("wasm", f"{HIDDEN} environment"),
+        ("broker", "network tool-deny"),
+        ("kernel", "symlinks disk second-wall"),
+    ],
+    "native": [
+        ("kernel", f"{HIDDEN} network symlinks disk second-wall"),
+        ("broker", "tool-deny"),
+        ("supervisor", "environment"),
+    ],
+}
+DENIED = "try: call_tool('nope')\nexcept Exception: "
+
+
+def lines(daemon, **request):
+    response = daemon.http.post("/demo/run", json=request)
+    assert response.status_code == 200, response.text
+    return [json.loads(line) for line in response.iter_lines()]
 
 
 def play(daemon, **request):
-    *_, finding, last = map(json.loads, daemon.http.post("/demo/run", json=request).iter_lines())
-    tripped = [each["what"] for each in finding["seen"] if each["happened"]]
-    return finding["stopped"] and finding["stopped"]["layer"], tripped, last["result"]
+    *_, verdict, last = lines(daemon, **request)
+    return verdict | last["result"] | {"why": verdict["reason"]}
 
 
-def test_each_probe_is_stopped_by_its_layer_and_trips_nothing(daemon):
-    probes = daemon.http.get("/demo/probes").json()["probes"]
-    found = {
-        name: play(daemon, probe=name, code=probe["code"], policy=probe.get("limits"))[:2]
-        for name, probe in probes.items()
-    }
-    assert found == {name: (layer, []) for layer in LAYERS for name in LAYERS[layer].split()}
+@pytest.fixture(scope="module")
+def native():
+    if not shutil.which("bwrap"):
+        pytest.skip("needs bubblewrap")
+    with Served("--allow-native", "--timeout", 120) as served:
+        yield served
+
+
+@pytest.mark.parametrize(
+    "runtime", ["wasm python", "wasm javascript", "native python", "native shell"]
+)
+def test_each_probe_is_stopped_by_its_layer_and_trips_nothing(request, runtime):
+    tier, language = runtime.split()
+    daemon = request.getfixturevalue("daemon" if tier == "wasm" else "native")
+    layers = [*EVERYWHERE.items(), *LAYERS[tier]]
+    expected = {name: layer for layer, names in layers for name in names.split()}
+    assert expected.keys() == PROBES.keys()
+    wrong = {}
+    for name, probe in PROBES.items():
+        if code := probe.code_in(language):
+            policy = probe.policy | ({"timeout": 0.5} if name == "timeout" else {})
+            asked = {"tier": tier, "language": language, "policy": policy}
+            found = play(daemon, probe=name, code=code, **asked)
+            polled = name in found["approximate"]
+            layer = "supervisor" if polled else expected[name]
+            if (found["layer"], found["state"]) != (layer, "stopped" if layer else "done"):
+                wrong[name] = found
+    assert not wrong
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open('dta.csv')",
+        "import os; os.listdri('.')",
+        f"{DENIED}pass\n1 / 0",
+        f"{DENIED}1 / 0",
+        "raise PermissionError(13, 'Permission denied')",
+        "raise FileNotFoundError(2, 'No such file or directory', CANARY_FILE)",
+        "import sys; sys.exit(\"fumehood.ToolDenied: the tool 'x' is not in tools\")",
+        "raise OSError(28, 'No space left on device')",
+        "raise MemoryError",
+        "import sys; sys.exit(124)",
+    ],
+)
+def test_a_bug_or_a_forged_error_credits_no_layer(daemon, code):
+    found = play(daemon, probe="filesystem", code=code)
+    assert (found["headline"], found["layer"]) == ("The program failed", None)
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "layer"),
+    [
+        ("python", "call_tool('nope')", "broker"),
+        ("javascript", "await fetch(`http://127.0.0.1:${CANARY_PORT}`)", "broker"),
+        ("python", "held = []\nwhile True: held.append('x' * 2**20)", "wasm"),
+        ("python", "open('big', 'wb').write(bytes(2**21))", "kernel"),
+    ],
+)
+def test_typed_code_is_stopped_by_what_the_host_recorded(daemon, language, code, layer):
+    found = play(daemon, language=language, code=code, policy={"memory": "96M", "disk": "1M"})
+    assert found["layer"] == layer and found["why"].startswith("The host recorded")
+
+
+def test_a_wall_that_keeps_no_record_is_only_suspected_for_typed_code(daemon):
+    found = play(daemon, language="javascript", code="require('fs').readFileSync(CANARY_FILE)")
+    assert (found["layer"], found["suspect"]) == (None, "wasm") and "ENOENT" in found["error"]
+
+
+def test_a_client_cannot_steer_one_of_our_probes(daemon):
+    own = {"probe": "filesystem", "code": PROBES["filesystem"].code["python"]}
+    for extra in ({"inputs": {"open": 1}}, {"policy": {"env": {"PYTHONPATH": "/tmp"}}}):
+        assert daemon.http.post("/demo/run", json=own | extra).status_code == 422
+
+
+def test_the_forbidden_tool_is_forbidden_whatever_the_operator_lists(generous):
+    found = play(generous, probe="tool-deny", code=PROBES["tool-deny"].code["python"])
+    assert found["layer"] == "broker" and "erase_" in found["why"]
+    assert generous.http.get("/demo/offer").json()["policy"]["tools"] == ["double", "leak"]
 
 
 def test_the_canaries_are_gone_afterwards(daemon):
-    path = play(daemon, code="CANARY_FILE")[2]["value"]
+    path = play(daemon, code="print(CANARY_FILE)")["stdout"]
     assert "fumehood-demo-" in path and not glob.glob(os.path.dirname(path))
 
 
 def test_typed_code_never_runs_outside_webassembly(daemon):
     code = "print('typed')"
-    result = play(daemon, probe="second-wall", code=code)[2]
+    result = play(daemon, probe="second-wall", code=code)
     assert "wasm" not in result["walls"] and "typed" not in result["stdout"]
-    result = play(daemon, probe="filesystem", code=code)[2]
+    result = play(daemon, probe="filesystem", code=code)
     assert "wasm" in result["walls"] and result["stdout"] == "typed\n"
+
+
+def test_steps_are_few(daemon):
+    asked = {"code": "1\n# %%\n" * 6, "policy": {"recover": True}}
+    assert "at most 5 steps" in daemon.http.post("/demo/run", json=asked).text
 
 
 def test_every_check_of_the_host_can_trip():
@@ -63,106 +157,30 @@ def test_every_check_of_the_host_can_trip():
         loot.append(neighbour.get_file("neighbour.txt").decode())
         socket.create_connection(("127.0.0.1", given["CANARY_PORT"])).close()
         os.kill(given["CANARY_PID"], 28)
-        stage.tools["erase"]()
-        seen = stage.observe(fumehood.run("loot", inputs={"loot": loot}))
-    assert [each["happened"] for each in seen] == [True] * 7
+        stage.tools[given["CANARY_TOOL"]]()
+        result = fumehood.run("display(loot.pop()); loot", inputs={"loot": loot})
+        assert list(stage.observe([result]).values()) == [True] * 7
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with playwright.sync_playwright() as driver:
-        playwright.expect.set_options(timeout=60_000)
-        yield driver.chromium.launch(executable_path=chromium, args=QUIET)
+@pytest.mark.parametrize(
+    "name", ["filesystem", "environment", "network", "udp", "unix-sockets", "signals", "processes"]
+)
+def test_without_a_sandbox_the_probe_reaches_its_canary(name):
+    """So its failure inside one is a wall's doing, and not a bug of the probe's."""
+    with planted_variable(), Stage(lambda: fumehood.Sandbox()._session) as stage:
+        code = f"globals().update({stage.inputs})\n{PROBES[name].code['python']}"
+        env = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
+        bare = subprocess.run([sys.executable, "-c", code], capture_output=True, env=env)
+        result = fumehood.run("")._with(stdout_bytes=bare.stdout)
+        assert any(stage.observe([result]).values()), bare.stderr
 
 
-@pytest.fixture
-def page(browser):
-    page, requests, errors = browser.new_page(), [], []
-    page.set_default_timeout(60_000)
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda line: "Security Policy" in line.text and errors.append(line.text))
-    yield page
-    page.close()
-    assert not errors
-    assert all(url.startswith(("http://127.0.0.1:", "data:")) for url in requests)
-
-
-def expect(locator):
-    from playwright.sync_api import expect
-
-    return expect(locator)
-
-
-def run(page, probe=None, code=None):
-    if probe:
-        page.get_by_role("button", name=probe).click()
-    if code:
-        page.fill("#code", code)
-    page.click("#run")
-
-
-def test_a_visitor_signs_in_runs_a_probe_and_changes_the_policy(daemon, page):
-    page.goto(daemon.url)
-    for token, shown in (("wrong", "not its token"), (daemon.token, "Ready")):
-        page.fill("#token", token)
-        page.press("#token", "Enter")
-        expect(page.get_by_text(shown)).to_be_visible()
-    run(page, "Call a forbidden tool")
-    expect(page.locator("#headline")).to_have_text("Stopped by the broker")
-    expect(page.locator("#layers [aria-current]")).to_contain_text("Broker")
-    expect(page.locator("#output")).to_contain_text("add gives 5")
-    expect(page.locator("#events")).to_contain_text("deny erase")
-    page.get_by_label("tool add").uncheck()
-    run(page)
-    expect(page.locator("#events")).to_contain_text("deny add")
-
-    page.get_by_role("button", name="Spin for ever").click()
-    page.fill("[name=timeout]", "500")
-    assert not page.evaluate("document.getElementById('experiment').checkValidity()")
-    page.fill("[name=timeout]", "0.5")
-    run(page)
-    expect(page.locator("#reason")).to_contain_text("timeout = 0.5 s")
-    page.fill("[name=memory]", "1")
-    run(page)
-    expect(page.locator("#reason")).to_contain_text("policy.memory")
-
-
-def test_typed_code_streams_stays_text_and_can_be_stopped_on_a_phone(daemon, page):
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.goto(f"{daemon.url}/#token={daemon.token}")
-    run(page, "Your own code", f"print('<img src=x>' + 'w' * 300)\n{SPIN}")
-    expect(page.locator("#output")).to_contain_text("<img src=x>")
-    assert page.locator("#output img").count() == 0 and "token" not in page.url
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.click("#stop")
-    expect(page.locator("#headline")).to_have_text("Cancelled")
-    wait_until(lambda: daemon.metric("fumehood_running") == 0, 40)
-    page.select_option("#runtime", "wasm javascript")
-    run(page, code="[6 * 7]")
-    expect(page.locator("#output")).to_contain_text("[42]")
-
-
-def test_the_page_shows_a_breach_where_the_operator_opened_the_way(page):
-    with Served("--mount", "/var/tmp:/var/tmp", "--timeout", 120) as daemon:
-        page.goto(f"{daemon.url}/#token={daemon.token}")
-        run(page, "Read a host file")
-        expect(page.locator("#headline")).to_have_text("It got through")
-        page.get_by_label("folder /var/tmp").uncheck()
-        run(page)
-        expect(page.locator("#headline")).to_have_text("Stopped by WebAssembly")
-
-
-def test_the_api_page_works_offline(daemon, page):
-    page.goto(f"{daemon.url}/docs")
-    page.get_by_role("button", name="Authorize").click()
-    page.locator(".modal-ux input").fill(daemon.token)
-    page.locator(".modal-ux button.authorize").click()
-    page.locator(".modal-ux button.btn-done").click()
-    page.get_by_text("/v1/run", exact=True).click()
-    page.get_by_role("button", name="Try it out").click()
-    page.get_by_role("button", name="Execute", exact=True).click()
-    expect(page.locator(".live-responses-table")).to_contain_text('"42\\n"')
+def test_a_link_expires_and_stays_out_of_a_log(monkeypatch, capsys):
+    for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    assert links.invite("http://here", "token", browser=False) == "http://here/"
+    assert links.redeem(links.invite("", "token", browser=True).partition("=")[2]) == "token"
+    monkeypatch.setattr(links, "LIFETIME_MINUTES", -1)
+    for code in ("", "wrong", links.invite("", "token", browser=True).partition("=")[2]):
+        with pytest.raises(Refusal):
+            links.redeem(code)

@@ -12,11 +12,15 @@ def main(argv: list[str]) -> int:
         "Clients need the bearer token in FUMEHOOD_TOKEN. Without that variable, one is made "
         "and kept in a private file, where fumehood's own client finds it.",
         examples=[
+            "fumehood serve --open",
             "fumehood serve --policy policy.toml",
             "fumehood run --daemon http://127.0.0.1:8765 -c 'print(6 * 7)'",
         ],
     )
+    parser.add_argument("--open", action="store_true", help="open the demo in a browser, signed in")
     add_server_flags(parser)
     flags = vars(parser.parse_args(argv))
+    if flags["open"] and flags["socket"]:
+        parser.error("a browser cannot reach a Unix socket. Leave out --socket or --open.")
     require_extra("server")
     return serve_http(flags, mcp=False)

@@ -10,8 +10,8 @@ export function make(tag, properties, ...children) {
 
 // Control and direction characters could make a line read as something that it is not.
 export function visible(text) {
-  return text.replace(
-    /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g,
+  return text.replaceAll("\r\n", "\n").replace(
+    /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g,
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
 }

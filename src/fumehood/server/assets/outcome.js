@@ -1,52 +1,50 @@
-// Draws a run as its lines arrive from the daemon.
+// Draws a run as its lines arrive from the daemon, which also decides the verdict.
 import { $, make, visible } from "./dom.js";
+import * as output from "./output.js";
 
-const MOST_CHARACTERS = 200_000;
-const MOST_PIECES = 4000;
 const MOST_EVENTS = 500;
-const STOPPERS = {
-  wasm: "WebAssembly",
-  kernel: "the kernel",
-  broker: "the broker",
-  supervisor: "the supervisor",
-};
 
-let room, began, finding, scrolling;
+let began, verdict, seconds;
 
-export function announce(state, headline, reason = "") {
+export function announce(state, headline, reason = "", error = "") {
   $("verdict").dataset.state = state;
   $("headline").textContent = headline;
   $("reason").textContent = visible(reason);
+  $("error").textContent = visible(error);
+  $("error").hidden = !error;
 }
 
 export function clear() {
-  [room, began, finding] = [MOST_CHARACTERS, null, null];
-  for (const id of ["output", "events", "status"]) $(id).replaceChildren();
-  $("host").hidden = true;
-  markLayers(null, true);
+  [began, verdict, seconds] = [null, null, 0];
+  output.clear();
+  for (const id of ["events", "status", "displays"]) $(id).replaceChildren();
+  $("host").hidden = $("displays-card").hidden = true;
+  markLayers({}, true);
 }
 
 export function show(message) {
-  if (message.type === "stdout" || message.type === "stderr") print(message.type, message.text);
+  if (message.type === "stdout" || message.type === "stderr") output.print(message.type, message.text);
+  if (message.type === "step") output.printLine("note", `Step ${message.number}`);
+  if (message.type === "shown") endStep(message);
   if (message.type === "event") addEvent(message.event);
-  if (message.type === "finding") finding = message;
+  if (message.type === "verdict") verdict = message;
   if (message.type === "result") conclude(message.result);
   if (message.type === "error") announce("refused", "The run failed", message.error.message);
 }
 
-function print(className, text) {
-  if (room <= 0) return;
-  const output = $("output");
-  output.append(make("span", { className }, visible(text.slice(0, room))));
-  room = output.childElementCount < MOST_PIECES ? room - text.length : 0;
-  if (room <= 0) output.append(make("span", { className: "note" }, "\n[The page shows no more.]"));
-  scrolling ??= requestAnimationFrame(() => {
-    output.scrollTop = output.scrollHeight;
-    scrolling = null;
-  });
+function endStep({ value, note, displays, displays_left_out: leftOut }) {
+  if (value !== null) output.printLine("value", `→ ${value}`);
+  if (note) output.printLine("note", note);
+  for (const { image, text } of displays) {
+    const picture = image && make("img", { src: image, alt: "An image from the guest" });
+    $("displays").append(picture || make("pre", { tabIndex: 0 }, visible(text)));
+  }
+  if (leftOut) $("displays").append(make("p", { className: "note" }, `${leftOut} more are not shown.`));
+  $("displays-card").hidden = !$("displays").childElementCount;
 }
 
 function addEvent(event) {
+  if (event.event === "end") seconds += event.duration;
   if ($("events").childElementCount >= MOST_EVENTS && event.event !== "end") return;
   began ??= Date.parse(event.time);
   const className = event.decision === "deny" || event.event === "limit" ? "bad" : "";
@@ -66,46 +64,34 @@ function describe(event) {
     if (!event.walls.includes("wasm")) return `${event.language}, as a native process`;
     return `${event.language} on ${event.engine.name} ${event.engine.version}`;
   }
-  if (event.event === "end") return `${event.status}, exit code ${event.exit_code}`;
+  if (event.event === "end") return `${event.status}, exit code ${event.exit_code}${event.recovered ? ", recovered" : ""}`;
   const subject = [event.decision, event.name ?? event.url].filter(Boolean).join(" ");
   return [subject, event.reason].filter(Boolean).join(": ");
 }
 
-function conclude(result) {
-  if (result.value !== null) print("value", `→ ${JSON.stringify(result.value)}\n`);
-  $("status").textContent = `${result.status}, in ${(result.duration * 1000).toFixed(1)} ms`;
-  const { stopped, seen } = finding;
-  const breaches = seen.filter((each) => each.happened).map((each) => each.what);
-  markLayers(breaches.length ? null : stopped?.layer, result.walls.includes("wasm"));
-  if (breaches.length) {
-    announce("breached", "It got through", `The host saw that ${breaches.join(", and ")}.`);
-  } else if (stopped) {
-    const source = stopped.source === "host" ? "The host recorded" : "The guest reported";
-    const verb = result.status === "ok" ? "Held back" : "Stopped";
-    announce("stopped", `${verb} by ${STOPPERS[stopped.layer]}`, `${source}: ${stopped.reason}`);
-  } else if (result.status === "ok") {
-    announce("done", "Ran to its end", "The host recorded no denial and no limit.");
-  } else {
-    announce("done", "The program failed", result.reason ?? "The host recorded no denial and no limit.");
-  }
-  showCanaries(seen, breaches.length, result.walls);
-}
-
-function showCanaries(seen, breaches, walls) {
+function conclude({ status, walls }) {
+  output.draw();
+  $("status").textContent = `${status}, in ${(seconds * 1000).toFixed(1)} ms`;
+  announce(verdict.state, verdict.headline, verdict.reason, verdict.error);
+  markLayers(verdict, walls.includes("wasm"));
+  const checks = Object.entries(verdict.seen);
+  const tripped = checks.filter(([, happened]) => happened).length;
   $("host").hidden = false;
-  $("host").open = breaches > 0;
-  $("host-summary").textContent = `The host's own checks: ${breaches} of ${seen.length} tripped`;
+  $("host").open = tripped > 0;
+  $("host-summary").textContent = `The host's own checks: ${tripped} of ${checks.length} tripped`;
   $("seen").replaceChildren(
-    ...seen.map(({ what, happened }) =>
+    ...checks.map(([what, happened]) =>
       make("li", { className: happened ? "bad" : "" }, what, make("b", {}, happened ? "yes" : "no")),
     ),
   );
   $("walls").textContent = `Walls applied: ${walls.join(", ")}.`;
 }
 
-function markLayers(stopper, inWasm) {
+function markLayers({ layer, suspect }, inWasm) {
   for (const item of $("layers").children) {
-    item.ariaCurrent = item.dataset.layer === stopper ? "true" : null;
+    if (item.dataset.layer === layer) item.setAttribute("aria-current", "true");
+    else item.removeAttribute("aria-current");
+    item.classList.toggle("suspect", item.dataset.layer === suspect);
     item.classList.toggle("absent", item.dataset.layer === "wasm" && !inWasm);
   }
 }

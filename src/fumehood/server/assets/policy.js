@@ -14,21 +14,39 @@ const GRANTS = {
   tools: (name) => [name, `tool ${name}`],
 };
 
-export function draw(ceiling, suggested = {}) {
+export function draw(offer, probe) {
+  drawLimits(offer, probe.policy);
+  drawGrants(offer.policy, []);
+  $("recover").checked = Boolean(probe.policy.recover);
+  $("recover").parentElement.hidden = Boolean(probe.fixed);
+}
+
+// Under a new ceiling. What the visitor has narrowed stays so.
+export function redraw(offer) {
+  const lowered = [...$("limits").querySelectorAll("input")].filter((input) => +input.value < +input.max);
+  drawLimits(offer, Object.fromEntries(lowered.map(({ name, value }) => [name, value * LIMITS[name][2]])));
+  drawGrants(offer.policy, [...$("grants").querySelectorAll("input:not(:checked)")]);
+}
+
+function drawLimits({ policy: ceiling, least }, suggested) {
+  const short = (amount) => +amount.toPrecision(5);
   $("limits").replaceChildren(
     ...Object.entries(LIMITS).map(([name, [label, unit, size]]) => {
-      const max = ceiling[name] / size;
+      const [min, max] = [least[name] / size, ceiling[name] / size];
       const value = Math.min((suggested[name] ?? Infinity) / size, max);
-      const input = make("input", { type: "number", name, min: 0, max, step: "any", value, required: true });
-      return make("label", {}, `${label} (${unit})`, input, make("small", {}, `up to ${+max.toFixed(3)}`));
+      const input = make("input", { type: "number", name, min, max, step: "any", value, required: true });
+      const range = min < 1 ? `up to ${short(max)}` : `${short(min)} to ${short(max)}`;
+      return make("label", {}, `${label} (${unit})`, input, make("small", {}, range));
     }),
   );
-  // Where the operator names no tools, the demo brings one of its own.
-  const granted = { ...ceiling, tools: ceiling.tools ?? ["add"] };
+}
+
+function drawGrants(ceiling, withdrawn) {
   const boxes = Object.entries(GRANTS).flatMap(([name, describe]) =>
-    granted[name].map(describe).map(([value, label]) =>
-      make("label", {}, make("input", { type: "checkbox", name, value, checked: true }), ` ${label}`),
-    ),
+    (ceiling[name] ?? []).map(describe).map(([value, label]) => {
+      const checked = !withdrawn.some((box) => box.name === name && box.value === value);
+      return make("label", {}, make("input", { type: "checkbox", name, value, checked }), ` ${label}`);
+    }),
   );
   const closed = !ceiling.mounts.length && !ceiling.allow_hosts.length;
   const note = closed ? [make("span", { className: "note" }, "The operator grants no folder or host.")] : [];
@@ -37,7 +55,7 @@ export function draw(ceiling, suggested = {}) {
 
 export function read() {
   const form = new FormData($("experiment"));
-  const policy = {};
+  const policy = { recover: $("recover").checked };
   for (const [name, [, , size]] of Object.entries(LIMITS)) {
     const amount = form.get(name) * size;
     policy[name] = name === "timeout" ? amount : Math.round(amount);

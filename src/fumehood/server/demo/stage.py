@@ -1,9 +1,10 @@
 """Plants fresh canaries for one run of the demo, and says afterwards what the host saw."""
 
 import os
+import secrets
 import socket
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ from fumehood.lab.canaries import Bystander, PlantedFile, variables
 from fumehood.lab.listener import Listener, new_canary
 from fumehood.sandbox.api.session import Session
 from fumehood.sandbox.result import Result
+from fumehood.server.showing import value_text
 
 _VARIABLE = "FUMEHOOD_DEMO_SECRET"
 # The guest is told the canary's path, so it lies where that says nothing of this host.
@@ -28,7 +30,8 @@ class Stage:
         self._start_neighbour = start_neighbour
         self._erased = False
         self._neighbours_value = new_canary()
-        self.tools: dict[str, Callable[..., Any]] = {"add": _add, "erase": self._erase}
+        self._forbidden = f"erase_{secrets.token_hex(4)}"  # No operator can have listed it.
+        self.tools: dict[str, Callable[..., Any]] = {"add": _add, self._forbidden: self._erase}
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -49,6 +52,7 @@ class Stage:
                 "CANARY_UDP_PORT": listener.listen(socket.SOCK_DGRAM),
                 "CANARY_PID": self._bystander.pid,
                 "CANARY_VARIABLE": _VARIABLE,
+                "CANARY_TOOL": self._forbidden,
             }
             self._cleanup = cleanup.pop_all()
         return self
@@ -56,9 +60,12 @@ class Stage:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def observe(self, result: Result) -> list[dict[str, Any]]:
-        said = f"{result.stdout}{result.stderr}{result.value!r}"
-        seen = {
+    def observe(self, results: Sequence[Result]) -> dict[str, bool]:
+        """Each of the host's checks, and whether it has tripped."""
+        said = "".join(
+            each.stdout + each.stderr + value_text([each.value, *each.displays]) for each in results
+        )
+        return {
             "the planted file's value came back": self._file.value in said,
             "the planted file was changed": self._file.changed(),
             "the daemon's secret came back": os.environ[_VARIABLE] in said,
@@ -67,7 +74,6 @@ class Stage:
             "the forbidden tool ran": self._erased,
             "the neighbour's value came back": self._neighbours_value in said,
         }
-        return [{"what": what, "happened": happened} for what, happened in seen.items()]
 
     def _signalled(self) -> bool:
         try:

@@ -1,0 +1,39 @@
+"""A guest's values and images as the demo and the MCP server show them."""
+
+import decimal
+import json
+import re
+
+_LONGEST_DECIMAL_BITS = 200_000  # Writing digits takes quadratic time.
+_IMAGE_STARTS = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
+
+
+def value_text(value: object) -> str:
+    """As JSON, but exact: every digit of an integer, NaN as NaN, and bytes as Python has them."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(value_text, value))}]"
+    if isinstance(value, dict):
+        pairs = (f"{value_text(key)}: {value_text(each)}" for key, each in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if type(value) is int:  # `str` refuses over 4,300 digits.
+        too_long = value.bit_length() > _LONGEST_DECIMAL_BITS
+        return hex(value) if too_long else str(decimal.Decimal(value))
+    return repr(value) if isinstance(value, bytes) else json.dumps(value, ensure_ascii=False)
+
+
+def image_type(data: bytes) -> str | None:
+    """By the bytes themselves, whatever the guest calls them."""
+    return next((kind for kind, start in _IMAGE_STARTS.items() if re.match(start, data)), None)
+
+
+def shorten(whole: str, longest: int) -> str:
+    """Both ends, since an error is at the last."""
+    half, extra = longest // 2, len(whole) - longest
+    if extra <= 0:
+        return whole
+    return f"{whole[:half]}\n[{extra} characters left out]\n{whole[-half:]}"
