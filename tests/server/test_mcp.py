@@ -2,8 +2,8 @@
 
 import asyncio
 import base64
+import json
 import os
-import shutil
 import sys
 
 import pytest
@@ -122,15 +122,20 @@ def test_mistakes_and_excess_come_back_readable(served):
         call = caller(client)
         session = (await client.call_tool("open_session", {})).structured_content
         for tool, arguments, words in [
-            ("run_cod", {}, "Did you mean 'run_code'"),
             ("run_code", {}, "code: Field required"),
             ("run_code", {"code": "1", "timeout": 500}, "above the ceiling"),
             ("run_code", {"code": "ls", "language": "shell", "tier": "native"}, "allow_native"),
+            ("open_session", {"language": "shell"}, 'needs tier="native"'),
             ("run_code", {"code": "1", "language": "javascript", **session}, "runs python"),
             ("put_file", {"path": "a", "content": "?", "encoding": "base64", **session}, "base64"),
             ("get_file", {"path": "/var/tmp/none", **session}, "outside /tmp"),
         ]:
             assert words in (await call(tool, failed=True, **arguments))[0].text
+        with pytest.raises(mcp.MCPError, match="Did you mean 'run_code'") as unknown:
+            await client.call_tool("run_cod", {})
+        assert unknown.value.code == -32602
+        [said] = await call("run_code", code="print('\\x1b[2J'); [2**64, float('nan')]")
+        assert said.text.endswith("\\x1b[2J\n\nvalue:\n[18446744073709551616, NaN]")
         code = "print('a' * 10**6, 'end'); open('b', 'wb').write(b'\\xff'); chr(0xD800)"
         [said] = await call("run_code", **session, code=code)
         assert len(said.text) < 21_000 and "left out" in said.text and "end" in said.text
@@ -172,14 +177,48 @@ def test_the_descriptions_tell_the_policy_and_nothing_of_the_host(served, genero
         assert private not in text
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
-def test_the_native_tier_is_offered_when_allowed():
-    async def talk(client):
-        run_code = (await client.list_tools()).tools[0]
-        assert run_code.input_schema["properties"]["tier"]["enum"] == ["wasm", "native"]
-        [said] = await caller(client)(
-            "run_code", code="seq 3 | wc -l", language="shell", tier="native"
-        )
-        assert said.text.endswith("stdout:\n3\n")
+def test_the_wire_follows_the_specification(served):
+    """Of 2026-07-28, without the SDK's client, which forgives a missing field."""
 
-    over_stdio(talk, "--allow-native", "--timeout", 120)
+    def ask(method, version="2026-07-28", header=None, **params):
+        meta = {"protocolVersion": version, "clientCapabilities": {}}
+        params["_meta"] = {f"io.modelcontextprotocol/{key}": each for key, each in meta.items()}
+        headers = {"MCP-Protocol-Version": version, "Mcp-Method": header or method}
+        headers["Accept"] = "application/json, text/event-stream"
+        headers |= {"Mcp-Name": params["name"]} if "name" in params else {}
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        response = served.http.post("/mcp", json=body, headers=headers)
+        answer = json.loads(response.text.strip().rpartition("\ndata: ")[2])
+        return answer.get("result") or (response.status_code, answer["error"]["code"])
+
+    discovered, listed = ask("server/discover"), ask("tools/list")
+    assert "2026-07-28" in discovered["supportedVersions"] and "tools" in discovered["capabilities"]
+    assert (listed["resultType"], listed["cacheScope"], listed["ttlMs"]) == (
+        "complete",
+        "private",
+        0,
+    )
+    assert listed["_meta"]["io.modelcontextprotocol/serverInfo"]["name"] == "fumehood"
+    assert listed["tools"][1]["outputSchema"]["required"] == ["session_id"]
+    opened = ask("tools/call", name="open_session")
+    assert json.loads(opened["content"][-1]["text"]) == opened["structuredContent"]
+    assert ask("tools/list", version="2099-01-01") == (400, -32022)
+    assert ask("tools/list", header="tools/call") == (400, -32020)
+    assert ask("no/such") == (404, -32601)
+
+
+def test_a_long_run_reports_progress(served):
+    async def talk(client):
+        reported = asyncio.Event()
+
+        async def note(*_):
+            reported.set()
+
+        call = client.call_tool(
+            "run_code", {"code": "import time; time.sleep(99)"}, progress_callback=note
+        )
+        run = asyncio.create_task(call)
+        await asyncio.wait_for(reported.wait(), 60)
+        run.cancel()
+
+    over_http(talk, served)

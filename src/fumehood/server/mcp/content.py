@@ -1,36 +1,28 @@
 """Results and files as a model can take them in: short text, and images as images."""
 
 import base64
-import decimal
 import hashlib
 import json
-import re
 from urllib.parse import quote
 
 from mcp import types
 
+from fumehood._base.terminal import neutralise
 from fumehood._base.units import format_size
-from fumehood.sandbox import values
 from fumehood.sandbox.api.session import Session
 from fumehood.sandbox.errors import FileError
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.supervisor.displays import as_text
+from fumehood.server import showing
 from fumehood.server.refusal import Refusal
 
 Content = list[types.ContentBlock]
 
 LONGEST_TEXT = 20_000
 LARGEST_BINARY = 3 << 20
-_LONGEST_DECIMAL_BITS = 200_000  # Writing digits takes quadratic time.
 _MOST_IMAGES = 4
 _MOST_LOOKED_AT = 64
 _IMAGE_NAMES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-_IMAGE_STARTS = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
 
 
 def text(words: str) -> types.TextContent:
@@ -39,16 +31,28 @@ def text(words: str) -> types.TextContent:
 
 
 def shorten(whole: str) -> str:
-    """Both ends, since an error is at the last."""
-    half, extra = LONGEST_TEXT // 2, len(whole) - LONGEST_TEXT
-    if extra <= 0:
-        return whole
-    return f"{whole[:half]}\n[{extra} characters left out]\n{whole[-half:]}"
+    """Also spells out control characters, since a client may show the text in a terminal."""
+    return neutralise(showing.shorten(whole, LONGEST_TEXT))
+
+
+def say(words: str, *, failed: bool = False) -> types.CallToolResult:
+    return types.CallToolResult(content=[text(shorten(words))], is_error=failed)
+
+
+def structured(words: str, fields: dict[str, object]) -> types.CallToolResult:
+    """The specification asks for the fields as JSON text too, for older clients."""
+    return types.CallToolResult(
+        content=[text(words), text(json.dumps(fields))], structured_content=fields
+    )
+
+
+def status_line(result: Result) -> str:
+    ending = f"status: {result.status}, exit code {result.exit_code}"
+    return f"{ending} ({shorten(result.reason)})" if result.reason else ending
 
 
 def of_result(result: Result, *, in_session: bool) -> Content:
-    ending = f"status: {result.status}, exit code {result.exit_code}"
-    parts = [f"{ending} ({result.reason})" if result.reason else ending]
+    parts = [status_line(result)]
     if in_session and not result.session_alive:
         parts.append("This session can run no more code. Its files can still be read.")
     elif result.recovered and "wasm" in result.walls:
@@ -59,15 +63,11 @@ def of_result(result: Result, *, in_session: bool) -> Content:
         if printed:
             parts.append(f"{name}:\n{shorten(printed)}")
     picture = _image(result.value) if isinstance(result.value, bytes) else None
-    if result.value is not None and not picture:
-        parts.append(f"value:\n{shorten(_as_json(result.value))}")
+    if isinstance(result.value, str) and "\n" in result.value:  # Such as a table.
+        parts.append(f"value, as text:\n{shorten(result.value)}")
+    elif result.value is not None and not picture:
+        parts.append(f"value:\n{shorten(showing.value_text(result.value))}")
     return [text("\n".join(parts)), *filter(None, [picture]), *_of_displays(result)]
-
-
-def _as_json(value: object) -> str:
-    if type(value) is int and value.bit_length() <= _LONGEST_DECIMAL_BITS:
-        return str(decimal.Decimal(value))  # `str` refuses over 4,300 digits.
-    return json.dumps(values.to_json(value), ensure_ascii=False)
 
 
 def _of_displays(result: Result) -> Content:
@@ -78,7 +78,7 @@ def _of_displays(result: Result) -> Content:
         found = (_image(each) for each in display.values() if isinstance(each, bytes))
         if len(pictures) < _MOST_IMAGES and (picture := next(filter(None, found), None)):
             pictures.append(picture)
-        else:
+        elif as_text(display) != result.value:  # A last value that draws itself is shown once.
             words.append(as_text(display))
     return [text(f"displays:\n{shorten(chr(10).join(words))}")] * bool(words) + pictures
 
@@ -135,11 +135,9 @@ def digest(data: bytes) -> bytes:
 
 
 def _image(data: bytes) -> types.ImageContent | None:
-    for kind, start in _IMAGE_STARTS.items():
-        if len(data) <= LARGEST_BINARY and re.match(start, data):
-            encoded = base64.b64encode(data).decode()
-            return types.ImageContent(type="image", data=encoded, mime_type=kind)
-    return None
+    if len(data) > LARGEST_BINARY or not (kind := showing.image_type(data)):
+        return None
+    return types.ImageContent(type="image", data=base64.b64encode(data).decode(), mime_type=kind)
 
 
 def _as_text(data: bytes) -> str | None:

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from fumehood.sandbox.policy.model import Policy
 from fumehood.server.capacity import Capacity
-from fumehood.server.mcp.tools import make_server
+from fumehood.server.mcp.server import make_server
 from fumehood.server.service import Service
 from fumehood.server.users import User, acting_as
 
