@@ -159,7 +159,7 @@ def _is_refusal(event: dict[str, Any]) -> bool:
     """Wrong arguments for a tool are the program's own bug, and `value_size` is its own word."""
     if event.get("decision") == "deny":
         return not event["rule"].endswith(".signature")
-    return event["event"] == "limit" and event["limit"] != "value_size"
+    return event["event"] == "limit" and event.get("limit") != "value_size"
 
 
 def _recorder_of(event: dict[str, Any]) -> str:

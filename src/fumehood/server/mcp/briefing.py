@@ -16,7 +16,8 @@ _INTRODUCTION = (
 )
 _NATIVE = (
     'With tier="native", language is python or shell: real processes and native packages, '
-    "under the same limits. One native session runs both. Its isolation is weaker, so use it only when the task needs it."
+    "under the same limits. One native session runs both. "
+    "Its isolation is weaker, so use it only when the task needs it."
 )
 
 

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from fumehood.server.mcp.arguments import Language
 from fumehood.server.refusal import Refusal
 from fumehood.server.service import ClientSession, Service
 
 
 @dataclass
 class Notes:
-    language: str
+    language: Language
     """Of a call that names none."""
     images: dict[str, bytes] = field(default_factory=dict)
     """By path: the digest of each image that the model has been shown."""
