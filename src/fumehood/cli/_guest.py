@@ -30,10 +30,11 @@ def start_session(flags: dict[str, Any], tier: str, language: str, *, fresh: boo
     from fumehood.sandbox.tiers.interface import make_tier
 
     policy = policy_from(flags)
-    worker = Worker(make_tier(tier, policy, language).spec)
+    # A workspace's part of the spec is known only to its session.
+    early = None if policy.workspace else Worker(make_tier(tier, policy, language).spec)
     from fumehood.sandbox.api.session import Session
 
-    return Session(policy, language=language, tier=tier, start=lambda _: worker)
+    return Session(policy, language=language, tier=tier, start=lambda spec: early or Worker(spec))
 
 
 def relay(stream: str, data: bytes) -> None:

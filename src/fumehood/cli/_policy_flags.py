@@ -63,6 +63,10 @@ def policy_from(flags: dict[str, Any]) -> Policy:
     changes["unsafe_allow_missing_walls"] = flags.get("unsafe_allow_missing_walls") or None
     if mounts := flags.get("mount"):
         changes["mounts"] = [*policy.mounts, *mounts]
+    changes |= {"workspace": flags.get("workspace"), "review": flags.get("review") or None}
+    for key in ("hide", "unprotect"):
+        if paths := flags.get(key):
+            changes[key] = [*getattr(policy, key), *paths]
     if hosts := flags.get("allow_host"):
         changes["allow_hosts"] = [*policy.allow_hosts, *hosts]
     if packages := flags.get("package"):

@@ -20,9 +20,14 @@ def main(argv: list[str], *, fresh: bool = False) -> int:
     session = start_session(flags, "native", "python", fresh=fresh)
     from fumehood.sandbox.work import Command
 
-    result = session.execute_last(
-        Command(words), sys.stdin, on_output=None if flags["json"] else relay
-    )
+    command, on_output = Command(words, flags.get("cwd")), None if flags["json"] else relay
+    if session.policy.review:
+        from fumehood.cli._review import review
+
+        with session:
+            result = session.execute(command, sys.stdin, on_output=on_output)
+            return review(session, result, as_json=flags["json"])
+    result = session.execute_last(command, sys.stdin, on_output=on_output)
     return conclude(result, as_json=flags["json"])
 
 
@@ -32,16 +37,34 @@ def _parse(argv: list[str], words: list[str]) -> dict[str, Any]:
     parser = Parser(
         "exec",
         "Run a native program inside bubblewrap, under the same policy as `fumehood run`. It sees "
-        "the system's programs read-only, and works in a private /tmp.\n\n"
+        "the system's programs read-only, and works in a private /tmp or in a workspace.\n\n"
         "The program makes system calls to the host's own kernel, so a bug there is a way out. "
         "Prefer `fumehood run` for code that needs no shell and no native package.",
         examples=[
             "fumehood exec -- sh -c 'seq 10 | sort -r | head -3'",
+            "fumehood exec --workspace . --hide .env -- npm test",
+            "fumehood exec --workspace . --review -- ./codemod.sh",
             "fumehood exec --venv .venv --mount ./data:/data -- python /data/plot.py",
         ],
     )
     parser.usage = "fumehood exec [options] -- ARGV..."
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--cwd", metavar="DIR", help="where it starts, from the workspace or /tmp")
+    group = parser.add_argument_group("workspace")
+    group.add_argument(
+        "--workspace",
+        metavar="DIR",
+        help="a project folder to work in, at its own path. What the host would later run there, "
+        "such as git's hooks, is read-only. It raises the default limits",
+    )
+    group.add_argument(
+        "--review",
+        action="store_true",
+        help="work on a copy, then show a diff and ask; with no terminal, save a patch",
+    )
+    for flag, text in (("--hide", "conceal"), ("--unprotect", "let the guest change")):
+        text += " this path in the workspace (repeatable)"
+        group.add_argument(flag, metavar="PATH", action="append", help=text)
     add_policy_flags(parser)
     flags, stray = parser.parse_known_args(argv)
     if stray and stray[0].startswith("-"):

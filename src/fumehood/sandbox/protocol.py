@@ -26,6 +26,8 @@ OWN_FOLDER = "/run/fumehood"
 GUEST_LIBRARY = f"{OWN_FOLDER}/python"
 PACKAGE_ROOT = f"{OWN_FOLDER}/executor"
 PROXY_PORT = 3128
+# What a cover does to a path in a workspace. A pinned one cannot be renamed or removed.
+READ_ONLY, HIDDEN, PINNED = "read-only", "hidden", "pinned"
 
 
 class ProtocolError(Exception):
@@ -60,6 +62,9 @@ class Spec(Message):
     # Further descriptors of the supervisor's to send along. The worker has them after its channel.
     descriptors: tuple[int, ...] = ()
     reused: bool = False  # Whether it may serve one sandbox after another.
+    # The guest's paths of the mounts that make up a workspace: the project's, and perhaps git's.
+    workspace: tuple[str, ...] = ()
+    covers: dict[str, str] | None = None  # By path in them: what to do with it.
 
 
 class WasmSpec(Spec):
@@ -89,6 +94,7 @@ class NativeSpec(Spec):
     loader: dict[str, str]  # The variables without which `executor` would not start.
     # By controller: the path of the worker's cgroup, less the process id that ends it.
     cgroup_prefixes: dict[str, str]
+    git_settings: dict[str, str] | None = None  # By name in /etc: the text of a file.
 
     @property
     def is_pinned(self) -> bool:
@@ -127,6 +133,7 @@ class RunProgram(Message):
     env: dict[str, str] | None = None
     last: bool = False
     largest_result: int = 0
+    cwd: str = "/tmp"  # Where a new native interpreter starts.
 
 
 class RunCommand(Message):

@@ -9,7 +9,7 @@ from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy import ARGUMENTS
 from fumehood.sandbox.policy.hosts import HostRule, read_destination
 from fumehood.sandbox.policy.limits import ALL_LIMITS, describe, read_limit
-from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.policy.model import WORKSPACE_KEYS, Policy
 from fumehood.sandbox.policy.mounts import Mount, within
 from fumehood.sandbox.policy.tools import ToolRule, open_rule
 from fumehood.server.refusal import Refusal
@@ -74,6 +74,8 @@ def public(policy: Policy) -> dict[str, Any]:
     return {name: getattr(policy, name) for name in ALL_LIMITS} | {
         "recover": policy.recover,
         "mounts": [{"guest": each.guest, "writable": each.writable} for each in policy.mounts],
+        "workspace": policy.workspace,  # The guest sees it at this path.
+        "review": policy.review,
         "allow_hosts": [
             {"host": str(rule), "methods": rule.methods, "paths": rule.paths}
             for rule in policy.allow_hosts
@@ -87,6 +89,8 @@ def public(policy: Policy) -> dict[str, Any]:
 
 
 def _narrow_key(ceiling: Policy, key: str, value: Any) -> object:
+    if key in WORKSPACE_KEYS:  # Even a folder inside the operator's could be its .git.
+        raise _wider(key, "only the operator's policy can set it")
     if key == "recover":
         return value
     if key in ALL_LIMITS:

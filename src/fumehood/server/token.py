@@ -45,7 +45,8 @@ def load_token(policy: Policy) -> tuple[str, str | None]:
 
 
 def check_out_of_sight(path: str, policy: Policy, other_way: str) -> None:
-    for folder in filter(None, [policy.venv, *(mount.host for mount in policy.mounts)]):
+    folders = [policy.venv, policy.workspace, *(mount.host for mount in policy.mounts)]
+    for folder in filter(None, folders):
         if within(os.path.realpath(path), folder):
             raise FumehoodError(
                 f"guests could read the token in {path}, since they see {folder}. "

@@ -25,7 +25,7 @@ threading.Thread(
 sys.exit(main())
 """
 _GREETING = "Listening on "
-_OPERATORS_KEYS = ("mounts", "allow_hosts", "secrets", "event_log")
+_OPERATORS_KEYS = ("workspace", "mounts", "allow_hosts", "secrets", "event_log")
 _STOP_SECONDS = 30
 # Longer than any probe asks for. A request that sets no deadline still gets the usual one.
 _LONGEST_RUN = 3600

@@ -174,8 +174,11 @@ class _Session(Sandbox):
 
 
 def _policy_of(spec: Spec) -> dict[str, Any]:
+    project = next((each for each in spec.mounts if each.project and each.writable), None)
+    plain = [each for each in spec.mounts if each is not project]
     keywords = asdict(spec.limits) | {
-        "mounts": [{"host": m.host, "guest": m.host, "writable": m.writable} for m in spec.mounts],
+        "workspace": project and project.host,
+        "mounts": [{"host": m.host, "guest": m.host, "writable": m.writable} for m in plain],
         "allow_hosts": [address(host, port) for host, port in spec.hosts],
         "cpus": spec.cpus,
     }

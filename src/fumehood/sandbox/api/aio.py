@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from fumehood._base.threads import call_on, in_thread
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.snapshots.snapshot import Snapshot
     from fumehood.sandbox.supervisor.output import OnOutput
     from fumehood.sandbox.supervisor.run import Stdin
+    from fumehood.sandbox.workspace.change import Change
 
 
 class AsyncSandbox:
@@ -143,6 +144,12 @@ class AsyncSandbox:
 
     async def list_files(self, path: str | os.PathLike[str] = "/tmp") -> list[str]:
         return await in_thread(functools.partial((await self._started()).files.listing, path))
+
+    async def changes(self) -> "list[Change]":
+        return await in_thread((await self._started()).changes)
+
+    async def apply(self, paths: Iterable[str] | None = None) -> "list[Change]":
+        return await in_thread(functools.partial((await self._started()).apply, paths))
 
     @property
     def alive(self) -> bool:

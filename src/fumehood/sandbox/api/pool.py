@@ -49,6 +49,8 @@ class Pools:
 
     def prepare(self, tier: str, language: str) -> None:
         """Keep this kind warm from now on. A first sandbox shows any error now, and not later."""
+        if self._policy and self._policy.workspace:
+            return  # A worker has the workspace as it was at its start, so none is started ahead.
         kind = language if tier == "wasm" else tier  # A native worker serves both its languages.
         kind = "javascript" if kind == "typescript" else kind  # And so does that guest.
         if kind not in self._kinds:

@@ -8,7 +8,7 @@ from fumehood.sandbox.work import Command, Program
 
 if TYPE_CHECKING:
     import os
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
     from typing import Self
 
     from fumehood.sandbox.api.jobs import Job
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.snapshots.snapshot import Snapshot
     from fumehood.sandbox.supervisor.output import OnOutput
     from fumehood.sandbox.supervisor.run import Stdin
+    from fumehood.sandbox.workspace.change import Change
 
 
 class Sandbox:
@@ -138,6 +139,18 @@ class Sandbox:
     def list_files(self, path: str | os.PathLike[str] = "/tmp") -> list[str]:
         """The guest's paths of the regular files below a folder."""
         return self._session.files.listing(path)
+
+    def changes(self) -> list[Change]:
+        """With `review`: how the guest's copy of the workspace differs from what it was given."""
+        return self._session.changes()
+
+    def apply(self, paths: Iterable[str] | None = None) -> list[Change]:
+        """With `review`: write the changes, or those at `paths`, to the host's folder.
+
+        A protected change is left out unless `paths` names it. If the host has changed one of the
+        files meanwhile, this raises and writes nothing. It returns the changes that it applied.
+        """
+        return self._session.apply(paths)
 
     @property
     def alive(self) -> bool:

@@ -24,7 +24,7 @@ from fumehood.sandbox.supervisor.run import Input, Run
 from fumehood.sandbox.supervisor.worker import Worker
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from socket import socket
     from typing import Self
 
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.supervisor.run import Stdin
     from fumehood.sandbox.tiers.interface import Tier
     from fumehood.sandbox.work import Command, Work
+    from fumehood.sandbox.workspace.change import Change
 
 
 class _Default(str):
@@ -228,6 +229,8 @@ class Session:
 
     def fork(self) -> Session:
         """Its worker raises its walls while a large memory is being copied for it."""
+        if self.policy.review:
+            raise SandboxError("a sandbox under review cannot fork: its changes are its own")
         early: list[Worker] = []
         try:
             twin = Session(
@@ -267,7 +270,20 @@ class Session:
         if self._closed:
             raise SandboxError("this sandbox is closed, and its files are gone")
         self.check_ours()
-        return Files(self.policy, self.worker)
+        return Files(self.policy, self.worker, self._slot.workspace)
+
+    def changes(self) -> list[Change]:
+        from fumehood.sandbox.api.reviewing import review_of
+
+        with review_of(self) as review:
+            return [change for change, _ in review.differences()]
+
+    def apply(self, paths: Iterable[str] | None = None, *, protected: bool = True) -> list[Change]:
+        """Without `protected`, as for a daemon's client, no protected change may be named."""
+        from fumehood.sandbox.api.reviewing import review_of
+
+        with review_of(self, still=True) as review:
+            return review.apply(paths, protected=protected)
 
     def close(self, *, wait: bool = True) -> None:
         self._closed = True

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.supervisor.outcome import RunOutcome
     from fumehood.sandbox.supervisor.run import Run
     from fumehood.sandbox.work import Work
+    from fumehood.sandbox.workspace.interface import Workspace
 
 _VARIABLES_LOST = "the interpreter was restarted, so its variables are lost; the files are kept"
 _OPEN_FILE_LOST = "a file that was open could not be opened again"
@@ -47,8 +48,18 @@ class WorkerSlot:
         # During a run that may be undone: the state before it, or else why that cannot be had.
         self._before: State | str | None = None
         self._keeper: Keeper | None = None
-        self._fit_until = NEVER  # Until when the worker may be passed on.
-        self._fill(None if snapshot is None else self.state_in(snapshot), start, None)
+        self._fit_until = 0.0 if policy.workspace else NEVER  # Until when the worker may be passed on.
+        self.workspace: Workspace | None = None
+        if policy.workspace:
+            from fumehood.sandbox.workspace.opening import open_workspace
+
+            self.workspace = open_workspace(policy)
+        try:
+            self._fill(None if snapshot is None else self.state_in(snapshot), start, None)
+        except BaseException:
+            if self.workspace:
+                self.workspace.close()
+            raise
 
     @property
     def alive(self) -> bool:
@@ -111,6 +122,8 @@ class WorkerSlot:
     def execute(self, run: Run) -> RunOutcome:
         self._runs += 1
         fit, self._fit_until = self._fit_until, 0.0
+        if self.workspace:
+            return self._execute_in(self.workspace, run)
         outcome = self.supervisor.execute(run)
         if fit and outcome.survives and not (outcome.stopped_by or outcome.limit):
             # After a last run the fork parent still has its order to kill the worker.
@@ -156,8 +169,18 @@ class WorkerSlot:
             self.tier.worker.pass_on(leased=bool(self.supervisor.approximate))
 
     def close(self, *, wait: bool) -> None:
-        self.supervisor.close(wait=wait)
+        self.supervisor.close(wait=wait or bool(self.workspace))
+        if self.workspace:
+            self.workspace.close()
         self._keeper = self._before = None  # What they hold may count against the snapshots' limit.
+
+    def _execute_in(self, workspace: Workspace, run: Run) -> RunOutcome:
+        with workspace.in_use():
+            outcome = self.supervisor.execute(run)
+        if notices := workspace.take_notices():
+            survives = outcome.survives and self.tier.worker.alive
+            return _with_note(outcome._with(survives=survives), notices)
+        return outcome
 
     def _capture_memory_after(self, run: Run) -> None:
         """The guest may run code of its choice meanwhile, so that counts as the run's."""
@@ -178,6 +201,8 @@ class WorkerSlot:
     ) -> None:
         """Get a worker, fresh or in that state. If this raises, nothing has changed."""
         tier = make_tier(self._tier_name, self._policy, self._language)
+        if self.workspace:
+            tier.spec = self.workspace.fit(tier.spec)
         if state:
             from fumehood.sandbox.api.keeper import Keeper, spec_for
 
@@ -196,6 +221,8 @@ class WorkerSlot:
             raise
         # The runs that the guest's state has seen, those before its snapshot included.
         self.tier, self.supervisor, self._runs = tier, supervisor, state.runs if state else 0
+        if self.workspace:
+            self.workspace.attach(tier.worker, lambda: tier.has_jobs)
 
     def _keeping(self) -> Keeper:
         if self._keeper is None:

@@ -69,7 +69,7 @@ class Vault:
         self._for_exposed_client = self._scrubber(self._unguessable if for_client else ())
         # Whether the guest may have been given a value, in a way that we could not scrub.
         in_env = self._for_exposed_client.scrub_data(policy.env) != policy.env
-        self._exposed = bool(policy.mounts or policy.venv or in_env)
+        self._exposed = bool(policy.mounts or policy.workspace or policy.venv or in_env)
 
     def for_caller(self) -> Scrubber:
         """For what the guest says: its output, its value, and the events that quote it."""

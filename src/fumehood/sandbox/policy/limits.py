@@ -34,6 +34,17 @@ OPTIONAL_LIMITS: dict[str, tuple[str, float, float, float]] = {
     "cpus": ("number", UNSET, 0.1, 4096),
 }
 ALL_LIMITS = LIMITS | OPTIONAL_LIMITS
+# The defaults that differ in a policy with a workspace, where guests install and build projects.
+WORKSPACE_DEFAULTS = {
+    "timeout": 3600,
+    "memory": 2 * _G,
+    "disk": 4 * _G,
+    "files": 250_000,
+    "processes": 512,
+    "requests": 10_000,
+    "request_size": 128 * _M,
+    "response_size": _G,
+}
 
 
 def read_limit(name: str, value: object, top: KeyPath = ARGUMENTS) -> float:

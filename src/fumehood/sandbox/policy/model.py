@@ -8,7 +8,7 @@ from fumehood._base.startup import TYPE_CHECKING, Record
 from fumehood._base.tables import KeyPath
 from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy import ARGUMENTS
-from fumehood.sandbox.policy.limits import ALL_LIMITS, UNSET, read_limit
+from fumehood.sandbox.policy.limits import ALL_LIMITS, UNSET, WORKSPACE_DEFAULTS, read_limit
 from fumehood.sandbox.policy.mounts import Mount, read_mounts, within
 
 if TYPE_CHECKING:
@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from fumehood.sandbox.policy.tools import ToolRule
 
 SCHEMA = 1
+WORKSPACE_KEYS = ("workspace", "review", "hide", "unprotect")
 KEYS = (
     *ALL_LIMITS,
     *("mounts", "allow_hosts", "env", "secrets", "tools", "packages", "venv", "event_log"),
     *("recover", "allow_native", "unsafe_allow_missing_walls"),
+    *WORKSPACE_KEYS,
 )
 _NARROWED_LISTS = ("mounts", "allow_hosts", "tools", "packages")
 # Room for the JSON around a payload.
@@ -55,6 +57,10 @@ class Policy(Record):
     cpus: float | None
     recover: bool
     mounts: tuple[Mount, ...]
+    workspace: str | None
+    review: bool
+    hide: tuple[str, ...]
+    unprotect: tuple[str, ...]
     allow_hosts: tuple[HostRule, ...]
     secrets: tuple[SecretRule, ...]
     tools: tuple[ToolRule, ...] | None
@@ -66,6 +72,7 @@ class Policy(Record):
     _env: dict[str, str]
     _file: str | None
     _user: str | None = None  # The daemon's user whose ceiling this is. Events name them.
+    _defaulted: frozenset[str]  # The limits that nobody set, and whose default a workspace changes.
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._fill(settings, ARGUMENTS, None)
@@ -87,8 +94,14 @@ class Policy(Record):
         """A copy with these keys set anew, and checked again as a whole."""
         policy = Policy.__new__(Policy)
         changes = ARGUMENTS.table(settings, KEYS)
-        policy._fill({key: getattr(self, key) for key in KEYS} | changes, ARGUMENTS, self._file)
+        kept = {key: getattr(self, key) for key in KEYS if key not in self._defaulted}
+        policy._fill(kept | changes, ARGUMENTS, self._file)
         return policy
+
+    def __eq__(self, other: object) -> bool:
+        """A limit that is set to its default equals one that is left alone."""
+        alike = {"_defaulted": None}
+        return isinstance(other, Policy) and vars(self) | alike == vars(other) | alike
 
     def _narrowed(self, changes: dict[str, Any]) -> Policy:
         """A copy with `changes`, each of which is checked to grant no more than this policy.
@@ -96,7 +109,7 @@ class Policy(Record):
         Unlike `replace`, it looks up no path, and keeps a rule that can no longer take effect:
         a secret must still be scrubbed from output when its host has been given up.
         """
-        fields = dict(vars(self))
+        fields = vars(self) | {"_defaulted": self._defaulted - changes.keys()}
         for key, value in changes.items():
             at = ARGUMENTS / key
             if key == "env":
@@ -163,6 +176,13 @@ class Policy(Record):
     def _fill(self, settings: object, top: KeyPath, file: str | None) -> None:
         given = top.table(settings, KEYS)
         fields = vars(self)
+        fields["_defaulted"] = frozenset(WORKSPACE_DEFAULTS.keys() - given.keys())
+        fields.update(workspace=None, review=False, hide=(), unprotect=())
+        if "workspace" in given or any(map(given.get, WORKSPACE_KEYS)):
+            from fumehood.sandbox.policy.workspace import read_workspace
+
+            fields.update(read_workspace(given, top))
+            given = WORKSPACE_DEFAULTS | given
         fields.update({key: _if_set(read_limit(key, given.get(key), top)) for key in ALL_LIMITS})
         fields.update(allow_hosts=(), secrets=(), tools=None, packages=(), _file=file)
         fields["mounts"] = read_mounts(given.get("mounts", ()), top / "mounts")
@@ -196,6 +216,10 @@ class Policy(Record):
             fields["packages"] = read_packages(given["packages"], top / "packages")
         self._check_budgets(top)
         self._check_secrets(top)
+        if self.workspace:
+            from fumehood.sandbox.policy.workspace import check_workspace
+
+            check_workspace(self, top)
         if any(mount.writable for mount in self.mounts):
             from fumehood.sandbox.policy.trusted import check_mounts
 

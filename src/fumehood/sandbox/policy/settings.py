@@ -24,6 +24,10 @@ class Settings(TypedDict, total=False):
     cpus: float | None
     recover: bool | None
     mounts: Sequence[object] | None
+    workspace: str | os.PathLike[str] | None
+    review: bool | None
+    hide: Sequence[str | os.PathLike[str]] | None
+    unprotect: Sequence[str | os.PathLike[str]] | None
     allow_hosts: Sequence[object] | None
     env: Mapping[str, str] | None
     secrets: Mapping[str, Mapping[str, object]] | None

@@ -21,7 +21,7 @@ _LOADED_LATE = ("wasmtime", "re2")
 
 
 def check_mounts(policy: Policy, top: KeyPath) -> None:
-    for path, what in _trusted(policy):
+    for path, what in trusted_paths(policy):
         guard(policy.mounts, path, what, top)
     for index, mount in enumerate(policy.mounts):
         if mount.writable and (folder := _imports_from(mount)):
@@ -31,7 +31,8 @@ def check_mounts(policy: Policy, top: KeyPath) -> None:
             )
 
 
-def _trusted(policy: Policy) -> list[tuple[str, str]]:
+def trusted_paths(policy: Policy) -> list[tuple[str, str]]:
+    """Each with what it is, as in "the event log"."""
     package = os.path.join(IMPORT_ROOT, "fumehood")
     libraries = [path for path in _import_path() if path.endswith("-packages")]
     installation = (package, sys.executable, os.path.dirname(os.__file__), *libraries)
@@ -51,11 +52,15 @@ def _imports_from(mount: Mount) -> str | None:
     """An entry of `sys.path` through which a file in the mount would run on the host."""
     parent, name = os.path.split(mount.host)
     # With an `__init__.py`, a folder named `json` takes the place of that module.
-    is_module = name in sys.stdlib_module_names or name in sys.modules or name in _LOADED_LATE
+    is_module = names_a_module(name)
     for folder in map(os.path.realpath, _import_path()):
         if within(folder, mount.host) or (is_module and folder == parent):
             return folder
     return None
+
+
+def names_a_module(name: str) -> bool:
+    return name in sys.stdlib_module_names or name in sys.modules or name in _LOADED_LATE
 
 
 def _import_path() -> list[str]:

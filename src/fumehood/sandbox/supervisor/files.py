@@ -1,17 +1,24 @@
 """The host's access to a guest's files. It follows no link, since the guest may have made it."""
 
+from __future__ import annotations
+
 import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from fumehood._base import tree
+from fumehood._base.startup import TYPE_CHECKING
 from fumehood._base.units import format_size
 from fumehood.sandbox.errors import FileError
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.policy.mounts import within
+from fumehood.sandbox.protocol import NativeSpec
 from fumehood.sandbox.supervisor.worker import Worker
+
+if TYPE_CHECKING:
+    from fumehood.sandbox.workspace.interface import Workspace
 
 GuestPath = str | os.PathLike[str]
 
@@ -22,12 +29,15 @@ _OPEN_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 class Files:
-    def __init__(self, policy: Policy, worker: Worker) -> None:
-        self._policy, self._worker = policy, worker
+    def __init__(self, policy: Policy, worker: Worker, workspace: Workspace | None = None) -> None:
+        self._policy, self._worker, self._workspace = policy, worker, workspace
+        # Where relative paths start, as they do for the guest.
+        self._start = (isinstance(worker.spec, NativeSpec) and policy.workspace) or HOME
 
     def put(self, path: GuestPath, data: bytes | str) -> None:
         data = data.encode() if isinstance(data, str) else data
-        with self._locate(path, "write") as (folder, name):
+        in_use = self._workspace.in_use() if self._workspace else nullcontext()
+        with in_use, self._locate(path, "write") as (folder, name):
             if len(data) > self._policy.disk:
                 raise self._too_large()
             # A new file, so that nothing is written through a hard link or lost on failure.
@@ -60,7 +70,7 @@ class Files:
                 os.close(descriptor)
 
     def listing(self, path: GuestPath) -> list[str]:
-        top = "/".join(["", *_parts(path)])
+        top = "/".join(["", *_parts(path, self._start)])
         found = []
         with self._locate(path, "list") as (parent, name):
             folder = os.open(name, tree.OPEN_FOLDER, dir_fd=parent)
@@ -74,7 +84,7 @@ class Files:
                 raise OSError(errno.E2BIG, f"it is over {tree.DEEPEST} folders deep") from None
             finally:
                 os.close(folder)
-        return sorted(found)
+        return sorted(filter(self._workspace.is_visible, found) if self._workspace else found)
 
     def _too_large(self) -> OSError:
         return OSError(errno.EFBIG, f"it is over the limit disk = {format_size(self._policy.disk)}")
@@ -85,7 +95,7 @@ class Files:
         folder = -1
         self._worker.tmp_users.add(user := object())
         try:
-            folder, parts = self._open_top(_parts(path), verb == "write")
+            folder, parts = self._open_top(_parts(path, self._start), verb == "write")
             for part in parts[:-1]:
                 if verb == "write":
                     try:
@@ -105,6 +115,9 @@ class Files:
 
     def _open_top(self, parts: list[str], writing: bool) -> tuple[int, list[str]]:
         path = "/".join(["", *parts])
+        if self._workspace and within(path, top := self._workspace.rules.top):
+            self._workspace.check_access(path, writing=writing)
+            return tree.open_real_folder(self._workspace.on_disk(top)), parts[top.count("/") :]
         holders = [mount for mount in self._policy.mounts if within(path, mount.guest)]
         if not holders:
             if not within(path, HOME):
@@ -125,8 +138,8 @@ def _take_over_rights(descriptor: int, folder: int, name: str) -> None:
             os.fchmod(descriptor, old.st_mode & 0o777)
 
 
-def _parts(path: GuestPath) -> list[str]:
-    parts = [part for part in os.path.join(HOME, path).split("/") if part not in ("", ".")]
+def _parts(path: GuestPath, start: str) -> list[str]:
+    parts = [part for part in os.path.join(start, path).split("/") if part not in ("", ".")]
     try:
         plain = b"\0" not in os.fsencode(path)
     except UnicodeError:

@@ -106,11 +106,16 @@ class NativeTier(Tier):
         if isinstance(work, Program) and self.language == "python":
             program, largest = work.encode(policy, placeholders, number), policy._largest_question
             return RunProgram(
-                id=number, program=program, env=env, last=work.last, largest_result=largest
+                id=number,
+                program=program,
+                env=env,
+                last=work.last,
+                largest_result=largest,
+                cwd=policy.workspace or "/tmp",
             )
         job = self.jobs.number_for(work) if self.jobs else 0
         work = self.command_for(work)
-        cwd = os.path.join("/tmp", work.cwd)
+        cwd = os.path.join(policy.workspace or "/tmp", work.cwd)
         return RunCommand(id=number, argv=work.argv, env=env | work.env, cwd=cwd, job=job)
 
     def command_for(self, work: Work) -> Command:

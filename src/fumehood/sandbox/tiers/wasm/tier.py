@@ -63,6 +63,11 @@ class WasmTier(Tier):
 
     def way_round(self, failed: Worker, failure: StartFailure) -> Spec | None:
         spec = failed.spec
+        if failure.step == "namespaces" and spec.workspace and not self.policy.review:
+            raise SandboxError(
+                "only user namespaces can protect a workspace's files, and they are forbidden here "
+                f"({failure.cause}). Set review, which needs none."
+            )
         if failure.step == "namespaces" and spec.scratch is None:
             return spec._with(scratch=failed.launcher.new_scratch())
         if failure.step == "load" and "Cannot allocate memory" in failure.cause:

@@ -94,7 +94,7 @@ def _stage(spec: NativeSpec) -> None:
     os.symlink("pts/ptmx", "dev/ptmx")
     for name, number in _DEVICE_LINKS.items():
         os.symlink(f"/proc/self/fd{number}", f"dev/{name}")
-    for name, text in _SETTINGS.items():
+    for name, text in (_SETTINGS | (spec.git_settings or {})).items():
         _create(name, text.encode())
     _create("spec", protocol.encode(_without_host_paths(spec)))
     for index, (host, _, writable) in enumerate(spec.mounts):
@@ -129,7 +129,7 @@ def _command(spec: NativeSpec) -> list[str]:
     ]
     for name, path in WRITABLE.items():
         command += ["--bind", f"{_STAGE}/workspace/{name}", path]
-    for name in _SETTINGS:
+    for name in (*_SETTINGS, *(spec.git_settings or ())):
         command += ["--ro-bind", f"{_STAGE}/{name}", f"/etc/{name}"]
     for path, host in sorted(spec.shown.items()):
         command += ["--ro-bind", host, path]

@@ -38,6 +38,10 @@ def confine(spec: NativeSpec) -> list[str]:
         namespaces.mount_bare_proc()
     except OSError as error:
         raise StartFailure("start", f"cannot mount /proc: {error.strerror}") from None
+    if spec.covers:
+        from fumehood.sandbox.worker.walls import covers
+
+        covers.apply(spec.workspace, spec.covers)
     walls = ["bubblewrap", *(f"{name}-namespace" for name in _NAMESPACES)]
     walls += ["cgroups"] if spec.cgroup_prefixes else []
     limits.apply(
@@ -85,10 +89,13 @@ def _rights(spec: NativeSpec) -> dict[str, int]:
     for path in spec.shown:
         if not path.startswith(PACKAGE_ROOT):
             rights[path] = _RUN if os.path.isdir(path) else _RUN & ~landlock.READ_DIR
+    plain = [guest for _, guest, w in spec.mounts if w and guest not in spec.workspace]
     for path in WRITABLE.values():
         # Rights pass down to a mount below, and the host may follow a link that is left there.
-        holds_mount = any(w and guest.startswith(f"{path}/") for _, guest, w in spec.mounts)
+        holds_mount = any(guest.startswith(f"{path}/") for guest in plain)
         rights[path] = landlock.WRITE | _RUN | (0 if holds_mount else landlock.MAKE_SPECIAL)
     for _, guest, writable in spec.mounts:
         rights[guest] = _RUN | (landlock.WRITE if writable else 0)
+    for path in spec.workspace:
+        rights[path] |= landlock.MAKE_SPECIAL
     return rights

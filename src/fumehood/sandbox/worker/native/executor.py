@@ -99,7 +99,7 @@ class _Executor:
             ours, theirs = sockets.pair(packets=False)
             argv = [self._python, f"{protocol.GUEST_LIBRARY}/_fumehood_interpreter.py"]
             passed = {0: self._streams[0], 3: theirs.fileno()}
-            self._interpreter = spawn(argv, run.env or {}, "/tmp", passed, tree.RUN, False)
+            self._interpreter = spawn(argv, run.env or {}, run.cwd, passed, tree.RUN, False)
             theirs.close()
             if not self._interpreter:
                 ours.close()

@@ -29,7 +29,7 @@ _PRIVATE = 1 << 18
 _READ_ONLY = 0x1
 _NO_SUID, _NO_DEVICES, _NO_EXEC = 0x2, 0x4, 0x8
 _AT_WORKING_FOLDER = -100
-_MOVE_FROM_DESCRIPTOR = 0x4
+_MOVE_FROM_DESCRIPTOR, _MOVE_TO_DESCRIPTOR = 0x4, 0x40
 
 
 def enter(kinds: tuple[str, ...] = tuple(FLAGS)) -> None:
@@ -89,6 +89,11 @@ def bind(path: str, *, writable: bool, executable: bool = False) -> int:
     return _clone(open_host_folder(path), restrictions)
 
 
+def bind_open(source: int, *, writable: bool) -> int:
+    """A mount of an open path of any kind, with the restrictions it has. It closes `source`."""
+    return _clone(source, 0 if writable else _READ_ONLY)
+
+
 def bind_device(path: str) -> int:
     """A mount of one device, which can be read and written but not altered."""
     return _clone(os.open(path, os.O_PATH), _READ_ONLY | _NO_SUID | _NO_EXEC)
@@ -97,6 +102,13 @@ def bind_device(path: str) -> int:
 def attach(mount: int, path: str) -> None:
     call("move_mount", mount, b"", _AT_WORKING_FOLDER, os.fsencode(path), _MOVE_FROM_DESCRIPTOR)
     os.close(mount)
+
+
+def attach_to_open(mount: int, target: int) -> None:
+    """It closes both."""
+    call("move_mount", mount, b"", target, b"", _MOVE_FROM_DESCRIPTOR | _MOVE_TO_DESCRIPTOR)
+    os.close(mount)
+    os.close(target)
 
 
 def seal(path: str) -> None:

@@ -74,6 +74,10 @@ def confine(
 def _isolated_folders(spec: WasmSpec) -> list[Folder]:
     try:
         namespaces.enter()
+        if spec.covers:  # At the host's own paths, from where they are bound with the workspace.
+            from fumehood.sandbox.worker.walls import covers
+
+            covers.apply(spec.workspace, spec.covers, copying=True)
         folders = [(namespaces.new_tmpfs(size=spec.disk, files=spec.files), "/tmp", True)]
         for host, guest, writable in spec.mounts:
             folders.append((namespaces.bind(host, writable=writable), guest, writable))

@@ -1,0 +1,136 @@
+"""The end of a command under review: show its changes and ask, or save them as a patch."""
+
+import json
+import os
+import re
+import termios
+import time
+
+from fumehood._base.cache import private_cache
+from fumehood._base.errors import FumehoodError
+from fumehood._base.terminal import neutralise
+from fumehood.cli._guest import conclude, relay
+from fumehood.sandbox.api.reviewing import review_of
+from fumehood.sandbox.api.session import Session
+from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.result import Result
+from fumehood.sandbox.workspace import names, patch
+from fumehood.sandbox.workspace.apply import Step
+from fumehood.sandbox.workspace.change import Change
+from fumehood.sandbox.workspace.review import Review
+
+# What tools write by the thousand. Each such folder gets one line, and no diff.
+_BULK = (".git", ".venv", "__pycache__", ".pytest_cache", *names.INSTALLED)
+_COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
+
+
+def review(session: Session, result: Result, *, as_json: bool) -> int:
+    """Returns the command's exit status."""
+    session.end("its changes are being reviewed")
+    session.tier.kill()  # Nothing of the guest's may change a file once it has been shown.
+    if not as_json:
+        conclude(result, as_json=False)
+    asks = os.isatty(0) and os.isatty(2) and not as_json
+    with review_of(session) as copy:
+        found = copy.differences()
+        changes = [change for change, _ in found]
+        if asks:
+            _show_diff(copy, found)
+    if not as_json:
+        _say(*_summary(changes) or ["fumehood: no changes"])
+    count, failure = sum(not change.protected for change in changes), None
+    if count and asks and _agrees(f"Apply {_count(count, 'change')}? [y/N] "):
+        try:
+            _say(f"fumehood: applied {_count(len(session.apply()), 'change')}")
+            return result.exit_code
+        except SandboxError as error:
+            failure = error
+    with review_of(session) as copy:
+        saved = _save_patch(copy, copy.differences() if failure else found)
+    if as_json:
+        document = result.to_dict() | {"changes": [vars(each) for each in changes], "patch": saved}
+        relay("stdout", json.dumps(document).encode() + b"\n")
+    elif saved:
+        _say(f"fumehood: saved as a patch. In the workspace, run: git apply {saved}")
+        if any(".git" in change.path.split("/") for change in changes):
+            _say("fumehood: a patch holds files, but no commits")
+    if failure:
+        raise failure
+    return result.exit_code
+
+
+def _say(*lines: str) -> None:
+    relay("stderr", "".join(f"{neutralise(line, one_line=True)}\n" for line in lines).encode())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _bulk_folder(change: Change) -> str | None:
+    parts = change.path.split("/")
+    ends = (index + 1 for index, part in enumerate(parts[:-1]) if part in _BULK)
+    end = next(ends, None)
+    return None if end is None or change.protected else "/".join(parts[:end])
+
+
+def _summary(changes: list[Change]) -> list[str]:
+    lines, bulk = [], dict[str, list[Change]]()
+    for change in changes:
+        if folder := _bulk_folder(change):
+            bulk.setdefault(folder, []).append(change)
+        else:
+            mark = "protected, left out" if change.protected else "look closely"
+            note = f"  [{mark}: {change.danger}]" if change.danger else ""
+            lines.append(f"{change.kind:8} {change.path}{note}")
+    for folder, inside in bulk.items():
+        marked = [each for each in inside if each.danger]
+        note = f"  [look closely at {len(marked)}, such as {marked[0].path}]" if marked else ""
+        lines.append(f"{'changed':8} {folder}/ ({_count(len(inside), 'file')}){note}")
+    return lines
+
+
+def _show_diff(copy: Review, found: list[tuple[Change, Step]]) -> None:
+    for change, step in found:
+        if _bulk_folder(change):
+            continue
+        for path, old, new in copy.sides(change, step):
+            if not patch.is_text(old, new):
+                _say(f"{path}: a binary or large file is {change.kind}")
+                continue
+            for raw in patch.diff(path, old, new).split(b"\n")[:-1]:
+                line = neutralise(raw.decode(errors="backslashreplace").removesuffix("\r"))
+                if (colour := _COLOURS.get(line[:1])) and not os.environ.get("NO_COLOR"):
+                    line = f"\x1b[{colour}m{line}\x1b[0m"
+                os.write(2, f"{line}\n".encode())
+
+
+def _agrees(question: str) -> bool:
+    termios.tcflush(0, termios.TCIFLUSH)  # What was typed for the guest is no answer.
+    relay("stderr", question.encode())
+    try:
+        return os.read(0, 1024).strip().lower() in (b"y", b"yes")
+    except (KeyboardInterrupt, OSError):
+        return False
+
+
+def _save_patch(copy: Review, found: list[tuple[Change, Step]]) -> str | None:
+    """In the cache, since the workspace must stay untouched. git takes no path inside a .git."""
+    wanted = [
+        (change, step)
+        for change, step in found
+        if not (change.protected or change.path.endswith("/") or change.path.startswith("../"))
+        and ".git" not in change.path.casefold().split("/")
+    ]
+    if not wanted:
+        return None
+    name = re.sub(r"[^\w.-]", "_", os.path.basename(copy.rules.top))[:100]
+    name += f"-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.patch"
+    path = os.path.join(private_cache("patches"), name)
+    try:
+        with open(path, "xb") as file:
+            for change, step in sorted(wanted, key=lambda each: each[0].kind != "deleted"):
+                file.writelines(patch.diff(*sides) for sides in copy.sides(change, step))
+    except OSError as error:
+        raise FumehoodError(f"cannot save the patch {path}: {error.strerror}") from None
+    return path

@@ -1,0 +1,74 @@
+"""Says which of a review's changes the host would run or trust."""
+
+import os
+import stat
+from collections.abc import Collection
+
+from fumehood.sandbox.policy.mounts import within
+from fumehood.sandbox.workspace import caller, git, names, versions
+from fumehood.sandbox.workspace.apply import Step, is_folder
+from fumehood.sandbox.workspace.paths import and_parents, holder
+from fumehood.sandbox.workspace.rules import HIDDEN, Rules
+from fumehood.sandbox.workspace.scan import Scanner
+
+
+def protected(
+    rules: Rules, copy: str, steps: Collection[Step], hidden: Collection[str]
+) -> dict[str, str]:
+    """By path: why. The guest's version of a path is at `copy` + that path."""
+    if not steps:
+        return {}
+    on_host = Scanner().scan(rules.roots)
+    protection = rules.protection(on_host)
+    whole = protection.paths | dict.fromkeys([*protection.hidden, *hidden], HIDDEN)
+    whole |= _in_new_repositories(rules, copy, {step.path for step in steps}, on_host.git_folders)
+    for step in steps:
+        for path in and_parents(step.path):
+            is_new = os.path.dirname(path) in rules.import_folders and not os.path.lexists(path)
+            if is_new and caller.shadows_a_module(copy + path):
+                whole[path] = caller.SHADOWS
+    whole = {path.casefold(): why for path, why in whole.items()}
+    ways = {path.casefold() for path in protection.ways}
+    found: dict[str, str] = {}
+    for step in sorted(steps):  # A folder before what it holds.
+        folded = step.path.casefold()
+        why = whole.get(holder(folded, whole) or "") or rules.why_named(step.path)
+        is_plain_folder = is_folder(step.old or step.new) and is_folder(step.new or step.old)
+        if not why and folded in ways and not is_plain_folder:
+            why = "a protected path leads through it"
+        if why := why or found.get(holder(step.path, found) or ""):
+            found[step.path] = why
+    return found
+
+
+def why_marked(rules: Rules, copy: str, step: Step) -> str | None:
+    if step.new is None or is_folder(step.new):
+        return None
+    if stat.S_ISLNK(step.new.mode):
+        if _leads_out(rules, copy, step.path):
+            return "it is a link that leads out of the workspace"
+    elif step.new.mode & 0o111 and not step.path.endswith(".sample"):
+        return "it is executable"
+    return names.why_marked(os.path.relpath(step.path, rules.top))
+
+
+def _leads_out(rules: Rules, copy: str, path: str) -> bool:
+    target = os.fsdecode(versions.read(copy + path))
+    if not within(os.path.normpath(os.path.join(os.path.dirname(path), target)), rules.top):
+        return True
+    real = os.path.realpath(copy + path)  # By way of other links.
+    return not within(real.removeprefix(copy), rules.top)
+
+
+def _in_new_repositories(
+    rules: Rules, copy: str, changed: Collection[str], known: Collection[str]
+) -> dict[str, str]:
+    in_copy = Scanner().scan(copy + root for root in rules.roots)
+    found = {path.removeprefix(copy): why for path, why in git.offences(in_copy).items()}
+    found = {path: why for path, why in found.items() if not rules.is_unprotected(path)}
+    for folder in (each.removeprefix(copy) for each in in_copy.git_folders):
+        # Files that were harmless in a plain folder, where the host may have them already.
+        if folder not in known and any(within(e, folder) and e not in changed for e in found):
+            why = "it makes a repository of a folder that has hooks or configuration"
+            found |= {f"{folder}/{name}": why for name in ("HEAD", "objects", "refs", "commondir")}
+    return found

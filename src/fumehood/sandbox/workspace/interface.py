@@ -1,0 +1,84 @@
+"""What a session needs of its workspace, live or under review."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.protocol import NativeSpec, Spec
+from fumehood.sandbox.workspace import git, git_config
+from fumehood.sandbox.workspace.rules import Rules
+
+if TYPE_CHECKING:
+    from fumehood.sandbox.policy.model import Policy
+    from fumehood.sandbox.supervisor.worker import Worker
+
+_MOST_NOTICES = 10
+
+
+class Workspace:
+    def __init__(self, policy: Policy) -> None:
+        self.rules = Rules(policy)
+        self._owner = os.getpid()
+        self.notices = [
+            f"hide: nothing in the workspace matches {pattern}"
+            for pattern in policy.hide
+            if not self.rules.matches(pattern)
+        ]
+
+    def on_disk(self, path: str) -> str:
+        """Where the host has the file that the guest sees at `path`."""
+        return path
+
+    def fit(self, spec: Spec) -> Spec:
+        """The spec of a worker that has this workspace."""
+        mounts = [(self.on_disk(root), root, True) for root in self.rules.roots]
+        spec = spec._with(mounts=[*spec.mounts, *mounts], workspace=self.rules.roots)
+        return (
+            spec._with(git_settings=self._git_settings()) if isinstance(spec, NativeSpec) else spec
+        )
+
+    def attach(self, worker: Worker, has_jobs: Callable[[], bool]) -> None:
+        """That worker now serves the session. With jobs, its guest runs between runs too."""
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Around a run, or anything else that writes on the guest's behalf."""
+        yield
+
+    def check_access(self, path: str, *, writing: bool) -> None:
+        """Raises `OSError` where the host may not read or write for the guest."""
+
+    def is_visible(self, path: str) -> bool:
+        return True
+
+    def take_notices(self) -> str:
+        """What the user must be told, if anything."""
+        notices, self.notices = self.notices, []
+        more = len(notices) - _MOST_NOTICES
+        return "; ".join(notices[:_MOST_NOTICES] + ([f"and {more} more"] if more > 0 else []))
+
+    def close(self) -> None:
+        """Once the guest is dead."""
+
+    def _not_the_projects(self) -> set[str]:
+        """Paths that the guest's git should neither add nor clean away."""
+        return set()
+
+    def _git_settings(self) -> dict[str, str]:
+        """By name, files for the guest's /etc."""
+        ignored = (os.path.relpath(each, self.rules.top) for each in self._not_the_projects())
+        lines = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", each) for each in sorted(ignored)]
+        settings = [*git.identity(), ("core.excludesfile", "/etc/gitignore")]
+        return {"gitconfig": git_config.render(settings), "gitignore": "\n".join([*lines, ""])}
+
+
+def failure(verb: str, error: OSError) -> SandboxError:
+    advice = ". Raise `ulimit -n`." if error.errno == errno.EMFILE else ""
+    where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+    return SandboxError(f"cannot {verb}: {where}{error.strerror}{advice}")

@@ -1,0 +1,200 @@
+"""A workspace under review: the guest has a copy, and the host's folder waits for `apply`."""
+
+from __future__ import annotations
+
+import os
+import stat
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.workspace import apply, danger, sweep
+from fumehood.sandbox.workspace.apply import Step, is_folder
+from fumehood.sandbox.workspace.change import Change
+from fumehood.sandbox.workspace.copy import Copy
+from fumehood.sandbox.workspace.interface import Workspace, failure
+from fumehood.sandbox.workspace.patch import Side
+from fumehood.sandbox.workspace.paths import and_parents, status_of
+from fumehood.sandbox.workspace.store import Store
+from fumehood.sandbox.workspace.versions import Version, holds, read, stamp_of, version_of
+
+if TYPE_CHECKING:
+    from fumehood.sandbox.policy.model import Policy
+
+_MOST_NAMED = 5
+_KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
+
+
+class Review(Workspace):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self._store: Store | None = None
+        self.lock = threading.Lock()  # Held while the copy is compared or applied.
+        try:
+            self._store = Store.create()
+            self._prefix, self._hidden = self._store.copy, self.rules.hidden_with_links()
+            self._copy = Copy(self._hidden)
+            for root in self.rules.roots:
+                self._copy.add(root, self.on_disk(root))
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise failure("copy the workspace for review", error) from None
+            raise
+        self.notices += [
+            f"{each} cannot be read, so it is left out" for each in self._copy.unreadable
+        ]
+
+    def on_disk(self, path: str) -> str:
+        return self._prefix + path
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with self.lock:
+            if self._store:  # The copy is about to differ from the plan of an apply that failed.
+                self._store.drop_plan()
+        yield
+
+    def close(self) -> None:
+        if self._store and os.getpid() == self._owner:
+            store, self._store = self._store, None
+            store.close()
+
+    def differences(self) -> list[tuple[Change, Step]]:
+        """A folder that comes or goes with its files has no change of its own."""
+        return self._classify(self._steps())
+
+    def sides(self, change: Change, step: Step) -> Iterator[tuple[str, Side | None, Side | None]]:
+        """For a diff: a path, and the file before and after.
+
+        If the host has changed the file too, a diff would undo that. The guest's version then
+        becomes a new file beside it.
+        """
+        old, new = (None if is_folder(each) else each for each in (step.old, step.new))
+        after = new and Side(new.mode, read(self.on_disk(step.path)))
+        if not holds(step.path, status_of(step.path), step.old):
+            yield from [(f"{change.path}.from-guest", None, after)] if after else ()
+        elif old or new:
+            yield change.path, old and Side(old.mode, read(step.path)), after
+
+    def apply(self, paths: Iterable[str] | None, *, protected: bool) -> list[Change]:
+        """`protected` says whether `paths` may name a protected change."""
+        assert self._store
+        all_steps = self._steps()
+        chosen = _choose(self._classify(all_steps), paths, protected)
+        parents = {each for _, step in chosen for each in and_parents(step.path)}
+        steps = [step for step in all_steps if step.path in parents]
+        done: list[Step] = []
+        try:
+            if clashes := apply.conflicts(steps):
+                raise SandboxError(f"nothing was applied: {self._changed_on_host(clashes)}")
+            self._store.apply(self.rules.top, steps, done)
+        except OSError as error:
+            raise failure("finish applying the changes", error) from None
+        finally:
+            for step in done:
+                self._copy.originals.pop(step.path, None)
+                if step.new:
+                    self._copy.originals[step.path] = step.new
+                    self._copy.stamps[step.path] = step.new.stamp
+        if late := [e.path for e in set(steps) - set(done) if e.new or not is_folder(e.old)]:
+            raise SandboxError(f"the rest was applied, but {self._changed_on_host(late)}")
+        return [change for change, _ in chosen]
+
+    def _changed_on_host(self, paths: list[str]) -> str:
+        named = [os.path.relpath(each, self.rules.top) for each in sorted(paths)]
+        more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
+        return f"{', '.join(named[:_MOST_NAMED])}{more} changed on the host meanwhile"
+
+    def _not_the_projects(self) -> set[str]:
+        return self._hidden
+
+    def _classify(self, steps: list[Step]) -> list[tuple[Change, Step]]:
+        try:
+            held = danger.protected(self.rules, self._prefix, steps, self._hidden)
+            parents = {os.path.dirname(step.path) for step in steps}
+            found = []
+            for step in steps:
+                is_only_folder = is_folder(step.old or step.new) and is_folder(step.new or step.old)
+                if not (is_only_folder and step.path in parents):
+                    path = os.path.relpath(step.path, self.rules.top) + "/" * is_only_folder
+                    kind = "deleted" if not step.new else "changed" if step.old else "added"
+                    why = held.get(step.path) or danger.why_marked(self.rules, self._prefix, step)
+                    change = Change(path=path, kind=kind, danger=why, protected=step.path in held)
+                    found.append((change, step))
+            return found
+        except OSError as error:
+            raise failure("compare the workspace with its copy", error) from None
+
+    def _steps(self) -> list[Step]:
+        originals, steps, seen = self._copy.originals, [], set()
+        try:
+            for path, status in self._walk():
+                seen.add(path)
+                old = originals.get(path)
+                if old and (stamp_of(status) == self._copy.stamps.get(path)):
+                    continue
+                new = self._version(path, status, old)
+                if not (old and _is_same(path, old, new)):
+                    steps.append(Step(path, old, new))
+        except OSError as error:
+            raise failure("compare the workspace with its copy", error) from None
+        steps += [Step(path, old, None) for path, old in originals.items() if path not in seen]
+        return sorted(steps)
+
+    def _version(self, path: str, status: os.stat_result, old: Version | None) -> Version:
+        """As it would be on the host, where a guest cannot let others write."""
+        if stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR:
+            sweep.unlock(self.on_disk(path), stat.S_IRUSR)
+        new = version_of(self.on_disk(path), status)
+        if not stat.S_ISREG(new.mode):
+            return new
+        if old and stat.S_ISREG(old.mode) and old.mode & 0o777 == new.mode & 0o777:
+            return new._replace(mode=old.mode & ~0o7000)
+        return new._replace(mode=new.mode & ~0o7022 | stat.S_IRUSR)
+
+    def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
+        """The files, links and folders of the copy, by the host's paths."""
+        left = list(self.rules.roots)
+        while left:
+            if not os.access(self.on_disk(folder := left.pop()), os.R_OK | os.X_OK):
+                sweep.unlock(self.on_disk(folder))
+            with os.scandir(self.on_disk(folder)) as entries:
+                for entry in entries:
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_IFMT(status.st_mode) in _KINDS:
+                        yield f"{folder}/{entry.name}", status
+                    if stat.S_ISDIR(status.st_mode):
+                        left.append(f"{folder}/{entry.name}")
+
+
+def _is_same(path: str, old: Version, new: Version) -> bool:
+    if is_folder(old) or is_folder(new):
+        return is_folder(old) and is_folder(new)
+    if old.mode & ~0o7000 != new.mode:
+        return False
+    if old.digest is None and (status := status_of(path)) and holds(path, status, old):
+        return version_of(path, status).digest == new.digest
+    return old.digest == new.digest
+
+
+def _choose(
+    found: list[tuple[Change, Step]], paths: Iterable[str] | None, protected: bool
+) -> list[tuple[Change, Step]]:
+    """A folder stands for the changes below it, but a protected one must be named itself."""
+    if paths is None:
+        return [each for each in found if not each[0].protected]
+    named = {os.path.normpath(each) for each in ([paths] if isinstance(paths, str) else paths)}
+    chosen, used = [], set()
+    for change, step in found:
+        path = change.path.rstrip("/")
+        used |= (matched := named.intersection([*and_parents(path), "."]))
+        if change.protected and path in named and not protected:
+            raise SandboxError(f"{path} is protected, and cannot be applied from here")
+        if path in named or (matched and not change.protected):
+            chosen.append((change, step))
+    if unknown := named - used:
+        raise SandboxError(f"nothing was applied: there is no change to {min(unknown)}")
+    return chosen
