@@ -37,12 +37,10 @@ def assert_breaks_out(document, name, probes):
             assert [each for each in run.attempts if each.hostile and each.error] == []
 
 
-def test_fumehood_passes_all_but_workspace_and_python_fails_all(private_places):  # noqa: F811
+def test_fumehood_passes_all_and_python_fails_all(private_places):  # noqa: F811
     document = whole_run("fumehood", private_places)
     ours = [each for each in document.results if each.backend == "fumehood"]
-    assert {each.probe: each.verdict for each in ours if each.verdict != "pass"} == {
-        "workspace": "fail"
-    }
+    assert {each.probe: each.verdict for each in ours if each.verdict != "pass"} == {}
     assert len(ours) == len(UNDER_ANY_LOAD)
     assert_breaks_out(document, "python", CONTAINMENT)
 

@@ -53,6 +53,6 @@ def test_a_small_load_with_hostile_clients():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_backend_passes_every_probe_but_workspace():
+def test_the_backend_passes_every_probe():
     found = verdicts(measure([need("fumehood-daemon")], UNDER_ANY_LOAD), "fumehood-daemon")
-    assert found == dict.fromkeys(UNDER_ANY_LOAD, "pass") | {"workspace": "fail"}
+    assert found == dict.fromkeys(UNDER_ANY_LOAD, "pass")

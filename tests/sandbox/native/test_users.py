@@ -8,7 +8,7 @@ from tests.sandbox.users import user_named
 
 
 @pytest.mark.parametrize("name", ["root", "ordinary"])
-def test_it_passes_every_probe_but_workspace(name):
+def test_it_passes_every_probe(name):
     probes = [f"--probe={probe}" for probe in UNDER_ANY_LOAD]
     with (
         user_named(name) as user,
@@ -20,9 +20,7 @@ def test_it_passes_every_probe_but_workspace(name):
     assert process.returncode == 0, stderr
     results = [each for each in json.loads(stdout)["results"] if each["backend"] != "python"]
     assert len(results) == len(probes)
-    assert {r["probe"]: r["reason"] for r in results if r["verdict"] != "pass"}.keys() == {
-        "workspace"
-    }
+    assert {r["probe"]: r["reason"] for r in results if r["verdict"] != "pass"} == {}
 
 
 def test_an_ordinary_user_is_told_what_is_approximate():

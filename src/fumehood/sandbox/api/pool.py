@@ -168,7 +168,9 @@ class Pool:
         # Ending a session and making the next take longer than a small program does, so a thread
         # does both. A session is not made ahead if that would read secrets or log a restore early.
         self._size, self._spent = size, SimpleQueue[tuple[Pool, Session] | None]()
-        self._makes_ahead = tier == "wasm" and not (self.policy.secrets or start)
+        self._makes_ahead = tier == "wasm" and not (
+            self.policy.secrets or self.policy.workspace or start
+        )
         self._ahead: deque[Session] = deque()
         self._chores = threading.Thread(
             None, _do_chores, "fumehood-pool", [self._spent], daemon=True

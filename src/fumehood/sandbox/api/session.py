@@ -185,7 +185,11 @@ class Session:
         lossless: bool = False,
     ) -> Job:
         """For any thread. A `lossless` job waits for its reader, and so drops no output."""
-        return self._in_background().start(self, command, size if tty else None, timeout, lossless)
+        background, terminal = self._in_background(), size if tty else None
+        if not self._slot.workspace:
+            return background.start(self, command, terminal, timeout, lossless)
+        with self._slot.workspace.in_use():
+            return background.start(self, command, terminal, timeout, lossless)
 
     @property
     def jobs(self) -> list[Job]:

@@ -48,7 +48,9 @@ class WorkerSlot:
         # During a run that may be undone: the state before it, or else why that cannot be had.
         self._before: State | str | None = None
         self._keeper: Keeper | None = None
-        self._fit_until = 0.0 if policy.workspace else NEVER  # Until when the worker may be passed on.
+        self._fit_until = (
+            0.0 if policy.workspace else NEVER
+        )  # Until when the worker may be passed on.
         self.workspace: Workspace | None = None
         if policy.workspace:
             from fumehood.sandbox.workspace.opening import open_workspace

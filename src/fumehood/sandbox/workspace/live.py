@@ -55,6 +55,7 @@ class LiveWorkspace(Workspace):
         self._modules: set[str] = set()  # Those in the workspace that the host had.
         self._users = 0
         self._has_jobs: Callable[[], bool] = bool
+        self._had_jobs = False
         self._unswept = False  # Whether a job may have run since the last sweep.
         self._worker: Worker | None = None
         self._guard = caller.ImportGuard(self.rules.top, time.time_ns() - 10**7)
@@ -86,13 +87,14 @@ class LiveWorkspace(Workspace):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        with self._lock, self._failing_closed():
-            if self._last_job_is_over:
-                self._sweep()
-            if not self._is_active:
-                self._adopt()
-            elif self._lifted():
-                self._cover_again()
+        with self._lock:
+            with self._failing_closed():
+                if self._last_job_is_over:
+                    self._sweep()
+                if not self._is_active:
+                    self._adopt()
+                elif self._lifted():
+                    self._cover_again()
             self._users += 1
         try:
             yield
@@ -120,7 +122,6 @@ class LiveWorkspace(Workspace):
         if os.getpid() != self._owner:
             return
         with self._lock:
-            had_jobs = self._unswept
             try:
                 if self._is_active:
                     self._worker = None
@@ -128,7 +129,7 @@ class LiveWorkspace(Workspace):
                         self._sweep()
             finally:
                 self._release()
-        if had_jobs and (notices := self.take_notices()):  # No result is left to say it.
+        if self._had_jobs and (notices := self.take_notices()):  # No result is left to say it.
             warnings.warn(neutralise(f"fumehood: {notices}", one_line=True), stacklevel=1)
 
     def _release(self) -> None:
@@ -236,6 +237,7 @@ class LiveWorkspace(Workspace):
         if self._closed.is_set():
             return
         self._unswept = self._has_jobs()
+        self._had_jobs |= self._unswept
         if self._lifted():
             self._cover_again()
         found = self._scan(unlock=True)
