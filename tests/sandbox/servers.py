@@ -9,12 +9,27 @@ from types import SimpleNamespace
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     def serve(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b"".join(self.pieces())
         seen = SimpleNamespace(method=self.command, path=self.path, headers=self.headers, body=body)
         self.server.seen.append(seen)
-        self.server.routes.get(self.path, lambda request: request.reply(b"hello"))(self)
+        self.body, routes = body, self.server.routes
+        routes.get(self.path, routes.get("*", lambda request: request.reply(b"hello")))(self)
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_TRACE = serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_TRACE = do_CONNECT = serve
+
+    def pieces(self):
+        """The request's body. `server.arrived` counts its bytes as they come."""
+        chunked = self.headers["Transfer-Encoding"] == "chunked"
+        left = 0 if chunked else int(self.headers.get("Content-Length", 0))
+        while left or (chunked and (left := int(self.rfile.readline(), 16))):
+            if not (piece := self.rfile.read1(left)):
+                raise ConnectionError("the body was cut short")
+            left, self.server.arrived = left - len(piece), self.server.arrived + len(piece)
+            yield piece
+            if chunked and not left:
+                self.rfile.readline()
+        if chunked:
+            self.rfile.readline()
 
     def reply(self, body=b"", status=200, **headers):
         self.send_response(status)
@@ -40,11 +55,11 @@ class _Server(socketserver.ThreadingTCPServer):
 
 @contextlib.contextmanager
 def web_server(address="127.0.0.1", tls=None):
-    """`routes` maps a path to a function of the request. Any other path gets "hello"."""
+    """`routes` maps a path to a function of the request. Others go to "*", or get "hello"."""
     with _Server((address, 0), _Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.seen, server.routes = [], {}
+        server.seen, server.routes, server.arrived = [], {}, 0
         server.port = server.server_address[1]
         server.host = f"{address}:{server.port}"
         server.url = f"{'https' if tls else 'http'}://{server.host}"

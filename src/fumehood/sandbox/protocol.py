@@ -26,6 +26,7 @@ OWN_FOLDER = "/run/fumehood"
 GUEST_LIBRARY = f"{OWN_FOLDER}/python"
 PACKAGE_ROOT = f"{OWN_FOLDER}/executor"
 PROXY_PORT = 3128
+OWN_HOSTS = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "sandbox")  # What it calls itself.
 # What a cover does to a path in a workspace. A pinned one cannot be renamed or removed.
 READ_ONLY, HIDDEN, PINNED = "read-only", "hidden", "pinned"
 

@@ -1,10 +1,13 @@
 import ipaddress
+import shutil
 import socket
 import ssl
+from contextlib import ExitStack
 
 import pytest
 import trustme
 
+from fumehood import Policy, Sandbox
 from tests.sandbox.servers import web_server
 
 
@@ -36,6 +39,22 @@ def resolver(monkeypatch):
 
 
 @pytest.fixture
+def native():
+    """Makes native sandboxes from the keys of a policy. Each notes its `events`."""
+    if not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
+    with ExitStack() as stack:
+
+        def make(tools=None, **settings):
+            policy, events = Policy(**{"timeout": 300} | settings), []
+            box = Sandbox(policy, tier="native", tools=tools, on_event=events.append)
+            box.events = events
+            return stack.enter_context(box)
+
+        yield make
+
+
+@pytest.fixture
 def server():
     with web_server() as each:
         yield each
@@ -54,7 +73,7 @@ def tls_server(tmp_path, monkeypatch, resolver):
     authority.cert_pem.write_to_path(tmp_path / "authority.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("api.test").configure_cert(context)
+    authority.issue_cert("api.test", "127.0.0.1").configure_cert(context)
     resolver.names["api.test"] = ["127.0.0.1"]
     with web_server(tls=context) as each:
         each.name = f"api.test:{each.port}"

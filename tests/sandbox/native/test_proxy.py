@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood import Policy, PolicyError, Sandbox
-from fumehood.sandbox.tiers.interface import make_tier
+from fumehood import Sandbox
 
 GET = "import urllib.request as u\nu.urlopen(u.Request(url, data, headers)%s).read().decode()"
 
@@ -64,30 +63,12 @@ def test_a_tunnel_has_the_size_limit(native, secure_site):
     assert not fetch_securely(box, "/large").ok
 
 
-def test_methods_and_paths_hold_for_plain_http_and_rule_out_a_tunnel(native, site, secure_site):
-    plain, (secure, fetch_securely) = site(), secure_site
-    rules = [{"host": each.address, "paths": ["/open"]} for each in (plain, secure)]
-    box = native(allow_hosts=rules)
+def test_methods_and_paths_hold_for_plain_http(native, site):
+    plain = site()
+    box = native(allow_hosts=[{"host": plain.address, "paths": ["/open"]}])
     assert fetch(box, f"http://{plain.address}/open").ok
     assert "only the paths" in fetch(box, f"http://{plain.address}/closed").stderr
-    assert "rule out a tunnel" in fetch_securely(box, "/open").stderr
-    assert (len(plain.seen), secure.seen) == (1, [])
-
-
-@pytest.mark.parametrize(
-    "rules",
-    [
-        {"allow_hosts": [{"host": "api.example", "methods": ["GET"]}]},
-        {"allow_hosts": [{"host": "api.example:8443", "paths": ["/v1/*"]}]},
-        {
-            "allow_hosts": ["api.example"],
-            "secrets": {"KEY": {"hosts": ["api.example"], "value": "canary"}},
-        },
-    ],
-)
-def test_what_a_tunnel_cannot_enforce_is_refused_at_load(rules):
-    with pytest.raises(PolicyError, match="TLS tunnel"):
-        make_tier("native", Policy(**rules), "python")
+    assert len(plain.seen) == 1
 
 
 def test_a_secret_reaches_loopback_and_never_the_guest(native, site):

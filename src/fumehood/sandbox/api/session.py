@@ -375,6 +375,8 @@ class Session:
                 outcome = self._slot.recover(run, outcome)
             if not outcome.survives:
                 self._ended = self._ended or outcome.reason or "the program ended its process"
+            if outcome.exit_code and run.last_refusal:
+                run.notes.append(run.last_refusal)
             for note in () if outcome.stopped_by else run.notes:
                 outcome = outcome.with_note(note)
             result = self._result(run, outcome)

@@ -37,9 +37,24 @@ class Broker:
         self._tool_calls = ToolCalls(toolbox, vault, move_deadline)
         self._asked = {kind: itertools.count(1) for kind in _LIMITS}
         self._one_call_tool_at_a_time = threading.Lock()
-        self._places = threading.Semaphore(policy.concurrent_calls)
+        self.places = threading.Semaphore(policy.concurrent_calls)
         self._gateway: Gateway | None = None
         self._making_the_gateway = threading.Lock()
+        # Many native programs print only "403" or "connection reset", so a failed run repeats this.
+        self.last_refusal: str | None = None
+
+    def note_refusal(self, message: str) -> None:
+        self.last_refusal = self._vault.for_caller().scrub_data(
+            f"the last request that failed was to {message}"
+        )
+
+    @property
+    def gateway(self) -> "Gateway":
+        from fumehood.sandbox.broker.http import Gateway
+
+        with self._making_the_gateway:
+            self._gateway = self._gateway or Gateway(self.policy, self._vault)
+        return self._gateway
 
     def prepare(self, table: dict[str, Any]) -> Callable[[BrokerTask], bytes]:
         """The work of answering a WebAssembly guest's request, as JSON."""
@@ -47,11 +62,12 @@ class Broker:
         return lambda task: values.encode(vars(self.answer(request, task)))
 
     def answer(
-        self, request: Request, task: BrokerTask, act: Callable[[Decision], Reply] | None = None
-    ) -> Reply:
+        self, request: Request, task: BrokerTask, act: Callable[[Decision], None] | None = None
+    ) -> Reply | None:
         """Safe from several threads. Raises `BudgetSpent` if the guest must be stopped instead.
 
-        `act` stands in for the usual work, once the request is within the limits.
+        `act` stands in for the usual work, once the request is within the limits. It sends its own
+        reply, so only a refusal is returned.
         """
         if isinstance(request, ToolCall):
             kind, subject = "tool", {"name": _without_query(request.name)}
@@ -67,8 +83,9 @@ class Broker:
             if beyond > 0 or request.oversized:
                 raise over(self.policy, budget if beyond > 0 else size)
             if act:
-                return act(decision)
-            with self._places:
+                act(decision)
+                return None
+            with self.places:
                 return self._act(request, decision)
         except BadArguments as mistake:
             reason = str(mistake)[:_LONGEST_MESSAGE]
@@ -90,11 +107,7 @@ class Broker:
                 return self._tool_calls.call(request, decision)
             with self._one_call_tool_at_a_time:
                 return self._tool_calls.call(request, decision)
-        from fumehood.sandbox.broker.http import Gateway
-
-        with self._making_the_gateway:
-            self._gateway = self._gateway or Gateway(self.policy, self._vault)
-        return self._gateway.request(request, decision)
+        return self.gateway.request(request, decision)
 
 
 def _without_query(subject: object) -> str | None:

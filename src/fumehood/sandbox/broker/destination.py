@@ -5,9 +5,11 @@ import re
 import socket
 from typing import NamedTuple
 
-from fumehood.sandbox.broker.task import Denied, Failed
+from fumehood.sandbox.broker.task import Decision, Denied, Failed
 from fumehood.sandbox.policy import hosts
 from fumehood.sandbox.policy.hosts import HostRule
+from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.policy.upstream import UpstreamProxy
 
 _LONGEST_URL = 1 << 14
 # Visible ASCII only, and no user name: one reading, whoever parses it.
@@ -28,6 +30,11 @@ class Url(NamedTuple):
     def authority(self) -> str:
         usual = self.port == hosts.DEFAULT_PORTS[self.scheme]
         return hosts.authority(self.host, None if usual else self.port)
+
+
+class Route(NamedTuple):
+    addresses: list[hosts.Address]  # Empty only if the name is left for the proxy to resolve.
+    proxy: UpstreamProxy | None
 
 
 def parse_url(text: object) -> Url:
@@ -55,6 +62,25 @@ def allowing_rule(rules: tuple[HostRule, ...], method: str, url: Url) -> HostRul
     raise Denied("allow_hosts", objection)
 
 
+def route(policy: Policy, url: Url, method: str | None, decision: Decision) -> Route:
+    """The way to a host that a rule has already allowed. A tunnel has no `method`."""
+    proxy = policy.upstream_proxy
+    if proxy and proxy.serves(url.host, url.port):
+        decision.facts["upstream_proxy"] = True
+    else:
+        proxy = None
+    request = (method, url.path) if method else None
+    try:
+        addresses = checked_addresses(policy.allow_hosts, url.host, url.port, request)
+    except Failed:
+        if not proxy:
+            decision.allow()  # The name did go to the resolver.
+            raise
+        addresses = []  # Behind a proxy, a machine often cannot resolve outside names.
+    decision.facts["addresses"] = [str(each) for each in addresses]
+    return Route(addresses, proxy)
+
+
 def checked_addresses(
     rules: tuple[HostRule, ...], host: str, port: int, request: tuple[str, str] | None = None
 ) -> list[hosts.Address]:
@@ -67,7 +93,7 @@ def checked_addresses(
         rule for rule in rules if not rule.limited or (request and not rule.objection(*request))
     ]
     literal = hosts.address(host)
-    found = [literal] if literal else _resolve(host, port)
+    found = [literal] if literal else resolve(host, port)
     allowed = [
         address
         for address in found
@@ -83,7 +109,7 @@ def checked_addresses(
     return allowed
 
 
-def _resolve(host: str, port: int) -> list[hosts.Address]:
+def resolve(host: str, port: int) -> list[hosts.Address]:
     try:
         records = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except OSError as error:

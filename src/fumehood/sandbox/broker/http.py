@@ -5,16 +5,24 @@ every hop meets the same checks and the same budget.
 """
 
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
 
-from fumehood.sandbox.broker import destination, transport
+from fumehood.sandbox.broker import bodies, destination, transport
+from fumehood.sandbox.broker.credentials import Credentials
+from fumehood.sandbox.broker.destination import Route
 from fumehood.sandbox.broker.messages import HttpReply, HttpRequest
 from fumehood.sandbox.broker.redirects import Redirects
 from fumehood.sandbox.broker.secrets import Scrubber, Vault
 from fumehood.sandbox.broker.task import Decision, Denied, Failed, over
-from fumehood.sandbox.broker.transport import Headers, Request, Response
-from fumehood.sandbox.policy.hosts import METHODS, Address, HostRule, address
+from fumehood.sandbox.broker.transport import Headers, Request, Response, header, without
+from fumehood.sandbox.policy.hosts import METHODS, HostRule, address
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.policy.secrets import BROKERS_HEADERS, HEADER_NAME
+
+# Up to this size, a body may be gathered so that it can be sent on with its length.
+SMALL_BODY = 1 << 20
 
 _HEADER_VALUE = re.compile(r"[\t -~\x80-\xff]*")
 _MOST_HEADERS = 200
@@ -23,109 +31,130 @@ _LARGEST_RESPONSE_HEADERS = 1 << 16
 _OVERRIDES = re.compile(r"x-(http-)?method(-override)?|x-(original|rewrite)-url")
 
 
+class Upload(NamedTuple):
+    """A request's body, which may still be on its way from the guest."""
+
+    pieces: Iterable[bytes]
+    length: int | None
+    at_least: int
+
+
 class Gateway:
+    """Safe from several threads."""
+
     def __init__(self, policy: Policy, vault: Vault) -> None:
         self._policy, self._vault = policy, vault
         self._redirects = Redirects()
 
     def request(self, asked: HttpRequest, decision: Decision) -> HttpReply:
-        """Safe from several threads."""
-        with self._redirects.under_way():
-            return self._request(asked, decision)
+        """For a guest that sends and takes each body whole."""
+        if not isinstance(body := asked.body or b"", bytes):
+            raise Denied("allow_hosts", "allow_hosts takes only a body of bytes")
+        with ExitStack() as stack:
+            response = self.stream(asked, Upload([body], len(body), len(body)), decision, stack)
+            body, headers = b"".join(response.body), response.headers
+        if asked.method != "HEAD":
+            headers = _with_length(headers, len(body))
+        return HttpReply(status=response.status, reason=response.reason, headers=headers, body=body)
 
-    def _request(self, asked: HttpRequest, decision: Decision) -> HttpReply:
-        request = self._read(asked)
+    def stream(
+        self, asked: HttpRequest, upload: Upload, decision: Decision, stack: ExitStack
+    ) -> Response:
+        """The response as the guest may see it. Its body can be read until `stack` closes."""
+        with self._redirects.under_way():
+            request = self._read(asked, upload)
+            route = self._route(request, decision)
+            crossed = self._redirects.may_be_a_hop(request.url)
+            credentials = Credentials(self._policy, self._vault, request, route)
+            headers = credentials.headers(redirected=crossed)
+            decision.facts["secrets_sent"] = sorted(credentials.sent)
+            decision.facts["secrets_withheld"] = sorted(credentials.withheld)
+            decision.allow()
+            request = request._replace(headers=headers, body=credentials.watched(request.body))
+            try:
+                response = transport.exchange(request, route, decision.task, stack)
+                shown = self._for_guest(request, response, credentials)
+            except Failed as failure:
+                raise _scrubbed(failure, credentials.scrubber()) from failure.__cause__
+            self._redirects.note(request.url, response, crossed)
+        return shown
+
+    def _read(self, asked: HttpRequest, upload: Upload) -> Request:
+        url, method = destination.parse_url(asked.url), asked.method
+        if not isinstance(method, str) or method not in METHODS:
+            raise Denied("allow_hosts", f"allow_hosts takes only the methods {', '.join(METHODS)}")
+        headers = _read_headers(asked.headers)
+        head = len(url.target) + _size(headers)
+        if head + upload.at_least > self._policy.request_size:
+            raise over(self._policy, "request_size")
+        timeout = asked.timeout
+        if not isinstance(timeout, int | float) or not 0 < timeout < self._policy.timeout:
+            timeout = None
+        body = bodies.limited(upload.pieces, self._policy, "request_size", head)
+        return Request(method, url, headers, body, upload.length, timeout)
+
+    def _route(self, request: Request, decision: Decision) -> Route:
         url, rules = request.url, self._policy.allow_hosts
         decision.facts["method"] = request.method
         rule = destination.allowing_rule(rules, request.method, url)
         _refuse_overrides(rule, request.headers)
         decision.facts["matched"] = str(rule)
-        try:
-            addresses = destination.checked_addresses(
-                rules, url.host, url.port, (request.method, url.path)
-            )
-        except Failed:
-            decision.allow()  # The name did go to the resolver.
-            raise
+        route = destination.route(self._policy, url, request.method, decision)
         for other in rules:
-            if other.limited and url.host != other.host and address(other.host) in addresses:
+            if other.limited and url.host != other.host and address(other.host) in route.addresses:
                 _refuse_overrides(other, request.headers)
-        decision.facts["addresses"] = [str(each) for each in addresses]
-        crossed = self._redirects.may_be_a_hop(url)
-        headers = self._with_secrets(request, addresses, crossed, decision)
-        decision.allow()
-        limit = self._policy.response_size
-        framed = request._replace(headers=_framing(request) + headers)
-        scrubber = self._scrubber(request)
-        try:
-            response = transport.exchange(framed, addresses, limit, decision.task)
-        except Failed as failure:  # It may quote the server.
-            raise Failed(scrubber.scrub_data(str(failure))) from failure.__cause__
-        size = sum(len(name) + len(value) for name, value in response.headers)
-        if len(response.body) > limit or size > _LARGEST_RESPONSE_HEADERS:
-            raise over(self._policy, "response_size")
-        self._redirects.note(url, response, crossed)
-        return _reply(request, response, scrubber)
+        return route
 
-    def _read(self, asked: HttpRequest) -> Request:
-        url = destination.parse_url(asked.url)
-        method, body = asked.method, asked.body or b""
-        if not isinstance(method, str) or method not in METHODS:
-            raise Denied("allow_hosts", f"allow_hosts takes only the methods {', '.join(METHODS)}")
-        headers = _read_headers(asked.headers)
-        if not isinstance(body, bytes):
-            raise Denied("allow_hosts", "allow_hosts takes only a body of bytes")
-        size = len(body) + len(url.target) + sum(len(name + value) for name, value in headers)
-        if size > self._policy.request_size:
-            raise over(self._policy, "request_size")
-        timeout = asked.timeout
-        if not isinstance(timeout, int | float) or not 0 < timeout < self._policy.timeout:
-            timeout = None
-        return Request(method, url, headers, body, timeout)
-
-    def _with_secrets(
-        self, request: Request, addresses: list[Address], crossed: bool, decision: Decision
-    ) -> Headers:
-        url = request.url
-        private = url.scheme == "https" or all(each.is_loopback for each in addresses)
-        headers = list(request.headers)
-        sent, withheld = set(), set()
-        for secret in self._policy.secrets:
-            named = any(host.covers(url.host, url.port) for host in secret.hosts)
-            for index, (name, value) in enumerate(headers):
-                if secret.placeholder not in value:
-                    continue
-                if named and private and not crossed and name.lower() == secret.header.lower():
-                    real = self._vault.values[secret.name]
-                    headers[index] = (name, value.replace(secret.placeholder, real, 1))
-                    sent.add(secret.name)
-                else:
-                    withheld.add(secret.name)
-        decision.facts.update(secrets_sent=sorted(sent), secrets_withheld=sorted(withheld))
-        if sent:  # An echo that is compressed or sliced could not be scrubbed.
-            headers = [h for h in headers if h[0].lower() not in ("accept-encoding", "range")]
-            headers.append(("Accept-Encoding", "identity"))
-        return headers
-
-    def _scrubber(self, request: Request) -> Scrubber:
-        url = request.url
-        entrusted = [
-            secret.name
-            for secret in self._policy.secrets
-            if any(host.covers(url.host, url.port) for host in secret.hosts)
-        ]
-        words = " ".join([url.target, *(f"{name} {value}" for name, value in request.headers)])
-        return self._vault.for_guest(words.encode("latin-1") + request.body, entrusted)
+    def _for_guest(
+        self, request: Request, response: Response, credentials: Credentials
+    ) -> Response:
+        policy, scrubber = self._policy, credentials.scrubber()
+        headers, length = without(response.headers, "transfer-encoding"), response.length
+        if (length or 0) > policy.response_size or _size(headers) > _LARGEST_RESPONSE_HEADERS:
+            raise over(policy, "response_size")
+        body: Iterable[bytes] = bodies.limited(response.body, policy, "response_size")
+        if credentials.entrusted and length != 0:
+            codings = header(headers, "content-encoding")
+            if (framing := header(response.headers, "transfer-encoding")).lower() != "chunked":
+                codings = f"{codings} {framing}".strip()
+            body = bodies.limited(bodies.decompressed(body, codings), policy, "response_size")
+            headers = without(headers, "content-encoding")
+        if credentials.need_scrubbing and length != 0:
+            body = _with_failures_scrubbed(bodies.scrubbed(body, scrubber), scrubber)
+            # The server's length would be wrong now, and would tell the length of a secret.
+            compressed = header(response.headers, "content-encoding") and credentials.entrusted
+            if length is not None and length <= SMALL_BODY and not compressed:
+                body = [whole := b"".join(body)]
+                length = len(whole)
+            else:
+                length = None
+        headers = scrubber.scrub_data(headers)
+        if request.method != "HEAD":
+            headers = _with_length(headers, length)
+        return Response(
+            response.status, scrubber.scrub_data(response.reason), headers, body, length
+        )
 
 
-def _reply(request: Request, response: Response, scrubber: Scrubber) -> HttpReply:
-    scrub, body = scrubber.scrub_data, scrubber.scrub(response.body)
-    headers = [h for h in response.headers if h[0].lower() != "transfer-encoding"]
-    if request.method != "HEAD":  # The body is whole now, and scrubbing may change its size.
-        headers = [h for h in headers if h[0].lower() != "content-length"]
-        headers.append(("Content-Length", str(len(body))))
-    reason = scrub(response.reason)
-    return HttpReply(status=response.status, reason=reason, headers=scrub(headers), body=body)
+def _size(headers: Headers) -> int:
+    return sum(len(name) + len(value) for name, value in headers)
+
+
+def _with_length(headers: Headers, length: int | None) -> Headers:
+    headers = without(headers, "content-length")
+    return headers if length is None else [*headers, ("Content-Length", str(length))]
+
+
+def _scrubbed(failure: Failed, scrubber: Scrubber) -> Failed:
+    """A failure may quote the server."""
+    return Failed(scrubber.scrub_data(str(failure)))
+
+
+def _with_failures_scrubbed(pieces: Iterable[bytes], scrubber: Scrubber) -> Iterator[bytes]:
+    try:
+        yield from pieces
+    except Failed as failure:
+        raise _scrubbed(failure, scrubber) from failure.__cause__
 
 
 def _read_headers(given: object) -> Headers:
@@ -150,10 +179,3 @@ def _refuse_overrides(rule: HostRule, headers: Headers) -> None:
     for name, _ in headers:
         if _OVERRIDES.fullmatch(name.lower().replace("_", "-")):
             raise Denied("allow_hosts", f"in allow_hosts, the rule for {rule} refuses {name}")
-
-
-def _framing(request: Request) -> Headers:
-    headers = [("Host", request.url.authority), ("Connection", "close")]
-    if request.body or request.method in ("POST", "PUT", "PATCH"):
-        headers.append(("Content-Length", str(len(request.body))))
-    return headers

@@ -1,173 +1,256 @@
 """The broker, as a native guest meets it: an HTTP proxy that also takes tool calls.
 
-Each connection carries one request. The guest writes every byte of it, so each read is bounded.
+Each connection carries one request. A tunnel is passed on unread, unless a rule for its host needs
+the request: then we end its TLS, and that request meets the same checks as one in plain HTTP.
 """
 
-import re
+import itertools
+import select
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import h11
 
 from fumehood._base import sockets
 from fumehood.sandbox import values
-from fumehood.sandbox.broker import destination, transport
+from fumehood.sandbox.broker import destination, tls, tunnel
 from fumehood.sandbox.broker.broker import Broker
-from fumehood.sandbox.broker.messages import HttpReply, HttpRequest, Refusal, Reply, ToolCall
-from fumehood.sandbox.broker.task import BrokerTask, Decision, Denied, Failed, over
+from fumehood.sandbox.broker.destination import Url
+from fumehood.sandbox.broker.guest_http import LONGEST_HEAD, GuestHttp, printable
+from fumehood.sandbox.broker.http import SMALL_BODY, Upload
+from fumehood.sandbox.broker.messages import HttpRequest, Refusal, ToolCall
+from fumehood.sandbox.broker.task import Abandoned, BrokerTask, Decision, Denied
+from fumehood.sandbox.broker.transport import CHUNK, header
+from fumehood.sandbox.policy import hosts
+from fumehood.sandbox.protocol import OWN_HOSTS, PROXY_PORT
+
+if TYPE_CHECKING:
+    from fumehood.sandbox.broker.authority import Authority
 
 _TOOL_PATH, _DISPLAY_PATH = "/fumehood/tool", "/fumehood/display"
-_LONGEST_HEAD = _CHUNK = 1 << 16
+# A pause this long shows that a body in chunks is a stream, and not worth waiting for.
+_UPLOAD_PAUSE = 1.0
+_LONGEST_QUOTE = 200
+# A client that has closed its end may still be reading. Its server gets this long for each piece.
+_SILENCE_AFTER_HANG_UP = 10.0
 
-# Takes a piece of a display, and gives the reply.
-Display = Callable[[dict[str, Any]], object]
+
+class GuestSide(NamedTuple):
+    """What the proxy needs of the guest's sandbox."""
+
+    display: Callable[[dict[str, Any]], object]  # Takes a piece of a display, and gives the reply.
+    connect: Callable[[int], socket.socket | None]  # To that port of its own, if one listens there.
+    authority: "Authority | None"  # It has one if the policy has us read requests.
 
 
 def prepare(
-    client: sockets.Socket, broker: Broker, display: Display
+    client: sockets.Socket, broker: Broker, sandbox: GuestSide
 ) -> Callable[[BrokerTask], bytes]:
     """The work of serving a connection, which has a descriptor of its own for it."""
     own = socket.fromfd(client.fileno(), client.family, client.type)
     own.settimeout(None)
-    return lambda task: _Connection(own, broker, display, task).serve()
+    return lambda task: _Connection(own, broker, sandbox, task).serve()
 
 
 class _Connection:
     def __init__(
-        self, client: socket.socket, broker: Broker, display: Display, task: BrokerTask
+        self, client: socket.socket, broker: Broker, sandbox: GuestSide, task: BrokerTask
     ) -> None:
-        self._display = display
+        self._sandbox, self._tried_inside = sandbox, False
         self._client, self._broker, self._task, self._policy = client, broker, task, broker.policy
-        self._parser = h11.Connection(h11.SERVER, max_incomplete_event_size=_LONGEST_HEAD)
-        self._tunnelled = False
-        self._exceeded: str | None = None
 
     def serve(self) -> bytes:
-        with self._client as client, suppress(OSError):  # The guest may hang up at any point.
-            self._task.on_abandon(lambda: client.shutdown(socket.SHUT_RDWR))
+        with self._client as client:
             try:
-                self._route()
-            except h11.RemoteProtocolError as error:
-                self._respond(_plain(400, "Bad Request", f"fumehood: {error}\n".encode()))
-            # Closing with a refused body unread would reset the connection, and lose the reply.
-            client.shutdown(socket.SHUT_WR)
-            while client.recv(_CHUNK):
-                pass
+                self._task.on_abandon(lambda: client.shutdown(socket.SHUT_RDWR))
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                _answer(GuestHttp(client), self._route)
+                # Closing with a refused body unread would reset the connection, and lose the reply.
+                client.shutdown(socket.SHUT_WR)
+                while client.recv(CHUNK):
+                    pass
+            except (OSError, Abandoned):  # The guest may hang up at any point.
+                self._task.abandon()
         return b""
 
-    def _route(self) -> None:
-        self._receive_head()
-        if not isinstance(head := self._next_event(), h11.Request):
-            return
-        method, target = head.method.decode(), head.target.decode("latin-1")
-        if method == "CONNECT":
-            self._read_body(0)
-            request = HttpRequest(url=target)
-            reply = self._broker.answer(request, self._task, lambda d: self._tunnel(target, d))
-        elif target == _TOOL_PATH:
-            call = _tool_call(self._read_body(self._policy.tool_size + _LONGEST_HEAD))
-            reply = _plain(200, "OK", values.encode(vars(self._broker.answer(call, self._task))))
-        elif target == _DISPLAY_PATH:
-            piece = _table(self._read_body(_CHUNK))
+    def _route(self, guest: GuestHttp) -> None:
+        if guest.method == "CONNECT":
+            guest.read_body(0)
+            self._connect(guest)
+        elif guest.target == _TOOL_PATH:
+            call = _tool_call(guest.read_body(self._policy.tool_size + LONGEST_HEAD))
+            guest.say(200, "OK", values.encode(vars(self._broker.answer(call, self._task))))
+        elif guest.target == _DISPLAY_PATH:
+            piece = _table(guest.read_body(CHUNK))
             self._task.check_wanted()
-            reply = _plain(200, "OK", values.encode(self._display(piece)))
-        else:
-            body = self._read_body(self._policy.request_size)
-            headers = [(n.decode(), v.decode("latin-1")) for n, v in head.headers.raw_items()]
-            request = HttpRequest(
-                method=method, url=target, headers=headers, body=body, oversized=body is None
-            )
-            reply = self._broker.answer(request, self._task)
-        if not self._tunnelled:
-            self._respond(reply)
+            guest.say(200, "OK", values.encode(self._sandbox.display(piece)))
+        elif not self._serve_inside(guest, guest.target):
+            self._forward(guest, guest.target)
 
-    def _receive_head(self) -> None:
-        """h11 insists on a Host header, which some clients leave out. We go by the target alone."""
-        data = b""
-        while not (end := re.search(rb"\n\r?\n", data)) and len(data) <= _LONGEST_HEAD:
-            data += (more := self._client.recv(_CHUNK))
-            if not more:
-                break
-        if end and b"\nhost:" not in data[: end.end()].lower():
-            data = data.replace(b"\n", b"\nHost: unnamed\r\n", 1)
-        self._parser.receive_data(data)
+    def _connect(self, guest: GuestHttp) -> None:
+        address = f"https://{guest.target}"
+        if self._serve_inside(guest, address):
+            return
+        if (url := _parsed(address)) and tunnel.is_inspected(self._policy, url.host, url.port):
+            self._inspect(guest, url)
+            return
 
-    def _next_event(self) -> object:
-        while (event := self._parser.next_event()) is h11.NEED_DATA:
-            self._parser.receive_data(self._client.recv(_CHUNK))
-        return event
+        def act(decision: Decision) -> None:
+            url = destination.parse_url(address)
+            tunnel.to_allowed_host(self._policy, url, guest, self._client, decision)
 
-    def _read_body(self, limit: int) -> bytes | None:
-        """None if it is over the limit."""
-        if self._parser.they_are_waiting_for_100_continue:
-            self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = bytearray()
-        while isinstance(event := self._next_event(), h11.Data):
-            body += event.data
-            if len(body) > limit:
-                return None
-        return bytes(body)
+        self._decide(guest, HttpRequest(url=guest.target), act)
 
-    def _respond(self, reply: Reply) -> None:
-        if isinstance(reply, Refusal):
-            # Of a refused tunnel, clients show only the status line.
-            reason = "fumehood: " + re.sub(r"[^ -~]", "?", reply.error)
-            reply = _plain(403 if reply.denied else 502, reason, f"{reason}\n".encode())
-        assert isinstance(reply, HttpReply)
-        # Written as the server sent it, which h11 would refuse to do for a sloppy header.
-        kept = [h for h in reply.headers if h[0].lower() not in ("connection", "keep-alive")]
-        lines = [f"HTTP/1.1 {reply.status} {reply.reason}", *(f"{n}: {v}" for n, v in kept)]
-        head = "\r\n".join([*lines, "Connection: close", "", ""])
-        self._client.sendall(head.encode("latin-1") + reply.body)
+    def _serve_inside(self, guest: GuestHttp, address: str) -> bool:
+        """A loopback port that the policy does not name is the sandbox's own."""
+        url = _parsed(address)
+        if not url or url.host not in OWN_HOSTS or url.port == PROXY_PORT:
+            return False
+        if url.scheme == "https" and guest.method != "CONNECT":
+            return False
+        if any(rule.covers(url.host, url.port) for rule in self._policy.allow_hosts):
+            return False
+        self._tried_inside = True
+        if not (server := self._sandbox.connect(url.port)):
+            return False
+        with server:
+            self._task.on_abandon(lambda: server.shutdown(socket.SHUT_RDWR))
+            tunnel.to_own_server(url, guest, self._client, server)
+        return True
 
-    def _tunnel(self, target: str, decision: Decision) -> Reply:
-        """CONNECT: bytes to and from an allowed host and port, which we count but cannot read."""
-        decision.facts["method"] = "CONNECT"
-        url, rules = destination.parse_url(f"https://{target}"), self._policy.allow_hosts
-        unlimited = tuple(rule for rule in rules if not rule.limited)
-        if {rule.limited for rule in rules if rule.covers(url.host, url.port)} == {True}:
-            raise Denied("allow_hosts", "in allow_hosts, methods and paths rule out a tunnel")
-        decision.facts["matched"] = str(destination.allowing_rule(unlimited, "CONNECT", url))
+    def _inspect(self, outer: GuestHttp, url: Url) -> None:
+        """Be the tunnel's far end. Nothing is resolved or sent until its request is allowed."""
+        outer.accept_tunnel()
+        first = outer.unparsed or self._client.recv(CHUNK)
+        if not first.startswith(tls.HANDSHAKE):  # Some clients tunnel plain HTTP too.
+            plain = url._replace(scheme="http")
+            _answer(GuestHttp(self._client, first), lambda guest: self._tunnelled(guest, plain))
+            return
+        assert self._sandbox.authority
+        stream = tls.TlsStream(self._client, self._sandbox.authority.context_for(url.host), first)
         try:
-            addresses = destination.checked_addresses(rules, url.host, url.port)
-        except Failed:
-            decision.allow()  # The name did go to the resolver.
-            raise
-        decision.facts["addresses"] = [str(address) for address in addresses]
-        decision.allow()
-        with transport.connect(addresses, url.port, None, self._task) as server:
-            self._tunnelled = True
-            self._client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            upward = (self._client, server, "request_size", self._parser.trailing_data[0])
-            thread = threading.Thread(target=self._pump, args=upward, daemon=True)
-            thread.start()
-            self._pump(server, self._client, "response_size", b"")
-            thread.join()
-        if self._exceeded:
-            raise over(self._policy, self._exceeded)
-        return _plain(200, "OK", b"")
+            stream.handshake()
+        except OSError:
+            self._broker.note_refusal(
+                f"{url.authority}: a program broke off TLS with the broker, which answers there to "
+                "apply secrets, methods or paths. Have it trust the file in $SSL_CERT_FILE."
+            )
+            if stream.named in (None, url.host):
+                return
+        if stream.named not in (None, url.host):
+            self._deny(outer, url, tunnel.mismatch(url, "TLS handshake", str(stream.named)))
+            return
+        inner = GuestHttp(stream)
+        _answer(inner, lambda guest: self._tunnelled(guest, url))
+        if inner.complete:
+            stream.finish()
 
-    def _pump(self, source: socket.socket, sink: socket.socket, limit: str, data: bytes) -> None:
-        room = getattr(self._policy, limit)
-        with suppress(OSError):
-            while data := data or source.recv(_CHUNK):
-                if (room := room - len(data)) < 0:
-                    self._exceeded = limit
+    def _tunnelled(self, guest: GuestHttp, url: Url) -> None:
+        named = header(guest.headers, "host")
+        if not guest.target.startswith("/"):
+            self._deny(guest, url, tunnel.mismatch(url, "request", guest.target.partition("?")[0]))
+        elif named and not _names(named, url):
+            self._deny(guest, url, tunnel.mismatch(url, "Host header", named))
+        else:
+            self._forward(guest, f"{url.scheme}://{url.authority}{guest.target}")
+
+    def _forward(self, guest: GuestHttp, address: str) -> None:
+        upload = self._upload(guest)
+        asked = HttpRequest(method=guest.method, url=address, headers=guest.headers)
+
+        def act(decision: Decision) -> None:
+            with self._broker.places, ExitStack() as stack, self._given_up_with(guest):
+                guest.respond(self._broker.gateway.stream(asked, upload, decision, stack))
+
+        self._decide(guest, asked, act)
+
+    def _upload(self, guest: GuestHttp) -> Upload:
+        """A small body in chunks is sent with a length, since not every server takes chunks."""
+        if guest.length is not None:
+            return Upload(guest.pieces(), guest.length, guest.length)
+        start = bytearray()
+        self._client.settimeout(_UPLOAD_PAUSE)
+        try:
+            while len(start) <= SMALL_BODY:
+                if not (piece := guest.read_piece()):
+                    return Upload([bytes(start)], len(start), len(start))
+                start += piece
+        except TimeoutError:
+            pass
+        finally:
+            self._client.settimeout(None)
+        return Upload(itertools.chain([bytes(start)], guest.pieces()), None, len(start))
+
+    @contextmanager
+    def _given_up_with(self, guest: GuestHttp) -> Iterator[None]:
+        """Or each silent server that a client has left would hold a place until the run ends."""
+        done = threading.Event()
+
+        def watch(client: socket.socket) -> None:
+            with client:
+                poll = select.poll()
+                poll.register(client, select.POLLRDHUP)
+                poll.poll()
+            while True:
+                sent = guest.bytes_sent
+                if done.wait(_SILENCE_AFTER_HANG_UP):
+                    return
+                if guest.bytes_sent == sent:
                     break
-                sink.sendall(data)
-                data = b""
-        # After the guest's last byte the reply may still be on its way.
-        finished = limit == "request_size" and not self._exceeded
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_WR if finished else socket.SHUT_RDWR)
+            self._task.abandon()
+
+        threading.Thread(target=watch, args=(self._client.dup(),), daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _deny(self, guest: GuestHttp, url: Url, denied: Denied) -> None:
+        def act(decision: Decision) -> None:
+            decision.facts["method"] = guest.method[:16]
+            raise denied
+
+        self._decide(guest, HttpRequest(url=hosts.authority(url.host, url.port)), act)
+
+    def _decide(
+        self, guest: GuestHttp, request: HttpRequest, act: Callable[[Decision], None]
+    ) -> None:
+        if not isinstance(refusal := self._broker.answer(request, self._task, act), Refusal):
+            return
+        if self._tried_inside:
+            refusal = refusal._with(
+                error=f"{refusal.error}, and nothing in the sandbox listens there"
+            )
+        where = str(request.url).partition("?")[0][:_LONGEST_QUOTE]
+        self._broker.note_refusal(f"{printable(where)}: {printable(refusal.error)}")
+        if not guest.answered:
+            guest.refuse(refusal)
 
 
-def _plain(status: int, reason: str, body: bytes) -> HttpReply:
-    headers = [("Content-Length", str(len(body)))]
-    return HttpReply(status=status, reason=reason, headers=headers, body=body)
+def _answer(guest: GuestHttp, route: Callable[[GuestHttp], None]) -> None:
+    try:
+        if guest.read_head():
+            route(guest)
+    except h11.RemoteProtocolError as error:
+        if not guest.answered:
+            guest.say(400, "Bad Request", f"fumehood: {error}\n".encode())
+
+
+def _parsed(address: str) -> Url | None:
+    try:
+        return destination.parse_url(address)
+    except Denied:
+        return None
+
+
+def _names(host_header: str, url: Url) -> bool:
+    try:
+        return hosts.split_authority(host_header) in ((url.host, None), (url.host, url.port))
+    except ValueError:
+        return False
 
 
 def _tool_call(body: bytes | None) -> ToolCall:

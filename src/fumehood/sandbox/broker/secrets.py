@@ -26,6 +26,8 @@ _SHORTEST = 4
 _LONGEST = 1 << 14
 # From this length on, we take it that nobody can find a value by trying whole candidates.
 _UNGUESSABLE = 16
+# No spelling is longer: a value inside a Basic login, with each character then percent-encoded.
+LONGEST_SPELLING = 5 * _LONGEST
 
 
 class Scrubber:
@@ -42,6 +44,16 @@ class Scrubber:
         if not self.active:
             return data
         return self._pattern.sub(lambda match: self._spellings[match[0]], data)
+
+    def and_also(self, spellings: dict[bytes, bytes]) -> Scrubber:
+        return Scrubber(self._spellings | spellings) if spellings else self
+
+    def end_of_value_at(self, data: bytes, place: int) -> int:
+        """`place`, unless a cut there would split a whole value. Then it is that value's end."""
+        for match in self._pattern.finditer(data) if self.active else ():
+            if match.start() < place < match.end():
+                return match.end()
+        return place
 
     def scrub_data(self, value: Any) -> Any:
         if not self.active:
@@ -63,7 +75,8 @@ class Vault:
         self.values = {rule.name: _fetch(rule) for rule in policy.secrets}
         self.placeholders = {rule.name: rule.placeholder for rule in policy.secrets}
         self.for_client = for_client
-        self._spellings = {name: _spellings(value) for name, value in self.values.items()}
+        self._spellings = {name: spellings(value) for name, value in self.values.items()}
+        self.all_spellings = {each for group in self._spellings.values() for each in group}
         self._unguessable = {n for n, value in self.values.items() if len(value) >= _UNGUESSABLE}
         self.for_log = self._scrubber(self.values)
         self._for_exposed_client = self._scrubber(self._unguessable if for_client else ())
@@ -118,11 +131,17 @@ def _fetch(rule: SecretRule) -> str:
     return value
 
 
-def _spellings(value: str) -> set[bytes]:
+def spellings(value: str) -> set[bytes]:
     import json
     from urllib.parse import quote, quote_plus
 
     in_json = json.dumps(value)[1:-1]
     texts = (value, quote(value), quote_plus(value), in_json, in_json.replace("/", "\\/"))
-    in_base64 = binascii.b2a_base64(value.encode(), newline=False).rstrip(b"=")
-    return {in_base64, *(text.encode() for text in texts)}
+    found = {text.encode() for text in texts}
+    found.add(binascii.b2a_base64(value.encode(), newline=False).rstrip(b"="))
+    # Inside a longer text in Base64, such as a Basic login, a value starts at one of three offsets.
+    # These are the characters that depend on the value alone. Of a short one, too few would.
+    for offset in range(3 if len(value) >= _UNGUESSABLE else 0):
+        encoded = binascii.b2a_base64(bytes(offset) + value.encode())
+        found.add(encoded[-(-offset * 4 // 3) : (offset + len(value)) * 4 // 3])
+    return found

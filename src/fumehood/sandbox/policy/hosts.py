@@ -80,6 +80,11 @@ def address(host: str) -> Address | None:
         return None
 
 
+def is_loopback(host: str) -> bool:
+    found = address(host)
+    return found.is_loopback if found else host == "localhost" or host.endswith(".localhost")
+
+
 def is_public(found: Address) -> bool:
     # Outside 2000::/3 lie all the IPv6 forms that carry an IPv4 address within them.
     if found.version == 6 and found not in _GLOBAL_IPV6:

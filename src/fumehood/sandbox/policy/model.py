@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from fumehood.sandbox.policy.secrets import SecretRule
     from fumehood.sandbox.policy.settings import Settings
     from fumehood.sandbox.policy.tools import ToolRule
+    from fumehood.sandbox.policy.upstream import UpstreamProxy
 
 SCHEMA = 1
 WORKSPACE_KEYS = ("workspace", "review", "hide", "unprotect")
 KEYS = (
     *ALL_LIMITS,
     *("mounts", "allow_hosts", "env", "secrets", "tools", "packages", "venv", "event_log"),
-    *("recover", "allow_native", "unsafe_allow_missing_walls"),
+    *("recover", "allow_native", "unsafe_allow_missing_walls", "upstream_proxy"),
     *WORKSPACE_KEYS,
 )
 _NARROWED_LISTS = ("mounts", "allow_hosts", "tools", "packages")
@@ -63,6 +64,7 @@ class Policy(Record):
     unprotect: tuple[str, ...]
     allow_hosts: tuple[HostRule, ...]
     secrets: tuple[SecretRule, ...]
+    upstream_proxy: UpstreamProxy | None
     tools: tuple[ToolRule, ...] | None
     packages: tuple[str, ...]
     venv: str | None
@@ -158,6 +160,12 @@ class Policy(Record):
         return dict(self._env)
 
     @property
+    def _reads_requests(self) -> bool:
+        """Whether some rule cannot be held by looking at a host and a port alone."""
+        rules = self.allow_hosts
+        return bool(rules and (self.secrets or any(rule.limited for rule in rules)))
+
+    @property
     def _largest_question(self) -> int:
         """The most bytes that a sound worker sends in one message."""
         return _ENVELOPE + max(self.value_size, self.tool_size, self.request_size * 4 // 3)
@@ -206,6 +214,12 @@ class Policy(Record):
             from fumehood.sandbox.policy.secrets import read_secrets
 
             fields["secrets"] = read_secrets(given["secrets"], top / "secrets", self.allow_hosts)
+        fields["upstream_proxy"] = None
+        if "upstream_proxy" in given:
+            from fumehood.sandbox.policy.upstream import read_upstream_proxy
+
+            proxy = read_upstream_proxy(given["upstream_proxy"], top / "upstream_proxy")
+            fields["upstream_proxy"] = proxy
         if "tools" in given:
             from fumehood.sandbox.policy.tools import read_tools
 

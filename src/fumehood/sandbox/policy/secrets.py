@@ -31,6 +31,9 @@ class SecretRule(Record):
         """What the guest holds, in the environment variable of the secret's name."""
         return f"fumehood-secret-{self.name}-placeholder"
 
+    def is_for(self, host: str, port: int) -> bool:
+        return any(rule.covers(host, port) for rule in self.hosts)
+
 
 def read_secrets(
     value: object, at: KeyPath, allowed: tuple[HostRule, ...]

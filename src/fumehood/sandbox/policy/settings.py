@@ -31,6 +31,7 @@ class Settings(TypedDict, total=False):
     allow_hosts: Sequence[object] | None
     env: Mapping[str, str] | None
     secrets: Mapping[str, Mapping[str, object]] | None
+    upstream_proxy: str | Mapping[str, object] | None
     tools: Sequence[object] | Mapping[str, object] | None
     packages: Sequence[str] | None
     venv: str | os.PathLike[str] | None

@@ -59,6 +59,10 @@ class Run:
         self._broker = self._broker or self._make_broker(self)
         return self._broker
 
+    @property
+    def last_refusal(self) -> str | None:
+        return self._broker.last_refusal if self._broker else None
+
 
 class Input:
     """Standard input, which the guest draws on only as it reads."""

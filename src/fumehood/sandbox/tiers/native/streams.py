@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.supervisor.loop import Loop
     from fumehood.sandbox.supervisor.run import Input, Run
     from fumehood.sandbox.supervisor.supervisor import Supervisor
+    from fumehood.sandbox.tiers.native.network import GuestNetwork
 
 _MOST_CONNECTIONS = 32
 _LONGEST_QUEUE = 1024
@@ -72,8 +73,8 @@ class ProxyListener:
     and the jobs for those between runs. While there are jobs, a connection may outlast the run.
     """
 
-    def __init__(self, listener: int) -> None:
-        self._listener = listener
+    def __init__(self, listener: int, network: GuestNetwork) -> None:
+        self._listener, self._network = listener, network
         self._supervisor: Supervisor | None = None
         self._run: Run | None = None
         self._account: Run | None = None  # The jobs' budgets and tasks.
@@ -148,7 +149,13 @@ class ProxyListener:
             supervisor.loop.unwatch(self._listener)  # The rest wait their turn.
 
         def prepare() -> Callable[[BrokerTask], bytes]:
-            return proxy.prepare(client, payer.broker, lambda part: supervisor.display(payer, part))
+            network = self._network
+            guest = proxy.GuestSide(
+                lambda part: supervisor.display(payer, part),
+                lambda port: network.connect_inside(supervisor, port),
+                network.authority,
+            )
+            return proxy.prepare(client, payer.broker, guest)
 
         # The guest hears the end only later, so it is not the first to know if it must be stopped.
         def serve() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 
 from fumehood._base.startup import TYPE_CHECKING
@@ -12,12 +11,12 @@ from fumehood.sandbox.supervisor.outcome import leftovers_killed
 from fumehood.sandbox.supervisor.worker import readable
 from fumehood.sandbox.tiers.interface import Tier
 from fumehood.sandbox.tiers.native import meters, processes
+from fumehood.sandbox.tiers.native.network import GuestNetwork
 from fumehood.sandbox.tiers.native.streams import InputPipe, ProxyListener
 from fumehood.sandbox.tiers.native.view import View
 from fumehood.sandbox.work import Command, Program, as_shell_command, check_words
 
 if TYPE_CHECKING:
-    from fumehood.sandbox.policy.hosts import HostRule
     from fumehood.sandbox.policy.model import Policy
     from fumehood.sandbox.protocol import Lease, Message, Report, Spec, StartFailure
     from fumehood.sandbox.supervisor.meter import Meter
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from fumehood.sandbox.work import Work
 
 _DEATH_SECONDS = 10
-_TUNNEL = "HTTPS passes the native tier's proxy as a TLS tunnel, which shows only its host and port"
 
 
 class NativeTier(Tier):
@@ -43,11 +41,10 @@ class NativeTier(Tier):
         if policy.recover:
             self.grace += 2  # An interpreter gets a second to yield, and is then killed.
         view = View(policy)
-        self._environment = view.environment(proxy_loopback=any(map(_loopback, policy.allow_hosts)))
+        self.network = GuestNetwork(policy)
+        self._environment = self.network.environment(view.environment())
         self._input: InputPipe | None = None
         self.jobs: JobMonitor | None = None  # From the session's first job on.
-        self._ports: Ports | None = None
-        self._making_ports = _thread.allocate_lock()
         self.spec = NativeSpec(
             entry="fumehood.sandbox.worker.native.bwrap_launcher",
             bubblewrap=_find_bubblewrap(),
@@ -72,7 +69,7 @@ class NativeTier(Tier):
         spec = self.worker.spec
         assert isinstance(spec, NativeSpec)
         worker_pidfd, _, self.process_1, proc, listener, self.terminals = self.worker.handles
-        self.proxy, self._proc, self._pidfd = ProxyListener(listener), proc, worker_pidfd
+        self.proxy, self._proc = ProxyListener(listener, self.network), proc
         self._processes = processes.Processes(self.policy, proc, spec.cgroup(self.worker.pid))
         self.approximate = self._processes.approximate
         cgroup = spec.cgroup(self.worker.pid)
@@ -86,6 +83,11 @@ class NativeTier(Tier):
                 raise SandboxError(f"cannot start a sandbox: {cause}. Lower it.") from None
         elif spec.cpus and spec.cpus % 1:  # It is held to whole processors, and paused besides.
             self.approximate += ("cpus",)
+        try:
+            self.network.install(self.worker.handles[1], worker_pidfd)
+        except BaseException:
+            self.close(wait=False)
+            raise
 
     def way_round(self, failed: Worker, failure: StartFailure) -> Spec | None:
         if failure.step == "namespaces":
@@ -101,7 +103,7 @@ class NativeTier(Tier):
 
     def order(self, work: Work, placeholders: dict[str, str], number: int) -> Message:
         policy = self.policy
-        env = self._environment | policy.env | placeholders
+        env = self._environment | placeholders
         check_words(*env.values())
         if isinstance(work, Program) and self.language == "python":
             program, largest = work.encode(policy, placeholders, number), policy._largest_question
@@ -163,11 +165,7 @@ class NativeTier(Tier):
 
     def ports(self, supervisor: Supervisor) -> Ports:
         """The way into the sandbox's network. For any thread but the loop's."""
-        from fumehood.sandbox.tiers.native.jobs.ports import Ports
-
-        with self._making_ports:
-            self._ports = self._ports or Ports(supervisor, self._pidfd)
-            return self._ports
+        return self.network.ports(supervisor)
 
     def lease(self, lease: Lease, supervisor: Supervisor) -> None:
         supervisor.send(lease)
@@ -216,26 +214,7 @@ def _version(program: str) -> str:
     return _versions[program]
 
 
-def _loopback(rule: HostRule) -> bool:
-    from fumehood.sandbox.policy.hosts import address
-
-    found = address(rule.host)
-    return found.is_loopback if found else rule.host == "localhost"
-
-
 def _refuse_unenforceable(policy: Policy) -> None:
-    for index, rule in enumerate(policy.allow_hosts):
-        if rule.limited and rule.ports != (80,) and not _loopback(rule):
-            raise PolicyError(
-                f"allow_hosts[{index}]: methods and paths cannot be enforced for {rule}: "
-                f"{_TUNNEL}. Remove them, or use the WebAssembly tier."
-            )
-    for secret in policy.secrets:
-        if not all(map(_loopback, secret.hosts)):
-            raise PolicyError(
-                f"secrets.{secret.name}: it cannot be put into a request: {_TUNNEL}. "
-                "Make the call in a tool, or use the WebAssembly tier."
-            )
     if policy.packages and not policy.allow_native:
         raise PolicyError(
             "packages: these are for WebAssembly guests. Use venv on the native tier."

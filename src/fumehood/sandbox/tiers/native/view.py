@@ -9,7 +9,7 @@ from fumehood._base.startup import IMPORT_ROOT, TYPE_CHECKING
 from fumehood.sandbox import built
 from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy.mounts import within
-from fumehood.sandbox.protocol import GUEST_LIBRARY, OWN_FOLDER, PACKAGE_ROOT, PROXY_PORT
+from fumehood.sandbox.protocol import GUEST_LIBRARY, OWN_FOLDER, PACKAGE_ROOT
 
 if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
@@ -56,12 +56,8 @@ class View:
         self.shown[GUEST_LIBRARY] = built.path("native")
         self.shown[f"{PACKAGE_ROOT}/fumehood"] = os.path.join(IMPORT_ROOT, "fumehood")
 
-    def environment(self, *, proxy_loopback: bool) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         """What every program starts with, before the policy's own variables."""
-        proxy = f"http://127.0.0.1:{PROXY_PORT}"
-        network = {"http_proxy": proxy, "https_proxy": proxy}
-        if not proxy_loopback:  # A program can then reach a server that it started itself.
-            network["no_proxy"] = "localhost,127.0.0.1,::1"
         return {
             "PATH": ":".join(self._path),
             "HOME": "/tmp",
@@ -76,8 +72,6 @@ class View:
             "OPENBLAS_NUM_THREADS": "1",
             "OMP_NUM_THREADS": "1",
             **({"VIRTUAL_ENV": self._venv} if self._venv else {}),
-            **network,
-            **{name.upper(): value for name, value in network.items()},
             **self.loader(),
         }
 
