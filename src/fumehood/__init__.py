@@ -56,7 +56,13 @@ else:
     def __getattr__(name):
         if name not in _MODULES:
             raise AttributeError(f"module 'fumehood' has no attribute {name!r}")
-        return getattr(__import__(f"fumehood.{_MODULES[name]}", fromlist=[name]), name)
+        try:
+            return getattr(__import__(f"fumehood.{_MODULES[name]}", fromlist=[name]), name)
+        except (ImportError, AttributeError):
+            from fumehood.sandbox.errors import require_linux
+
+            require_linux()  # Windows has no `fcntl` or `select.poll`. Say what it really lacks.
+            raise
 
     def __dir__():
         return list(_MODULES)

@@ -34,12 +34,19 @@ _COMMANDS = {
 }
 # These pass on the guest's exit status, so their own errors need one that guests rarely use.
 _GUEST_COMMANDS = ("run", "exec")
+# Their modules cannot even be imported on Windows.
+_NOT_ON_WINDOWS = ("run", "exec", "batch", "install", "serve", "mcp", "bench", "collector")
 
 
 def main(argv: list[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     _fill_closed_streams()
     try:
+        if sys.platform == "win32" and command in _NOT_ON_WINDOWS:
+            raise FumehoodError(
+                f"`fumehood {command}` needs Linux, and this is Windows. Run it in a Linux "
+                "virtual machine, or reach `fumehood serve` on a Linux host with fumehood.client."
+            )
         if argv is None and command in _GUEST_COMMANDS:
             return _run_guest(command, rest)
         status = _dispatch(command, rest)
