@@ -175,6 +175,12 @@ def test_the_native_tier_closes_the_primitives_but_shows_the_kernel_that_it_shar
     audit = audit_of("fumehood-native")
     assert (audit.runtime.engine, audit.runtime.kernel) == ("bubblewrap", "host")
     assert {"kernel-version", "uptime"} <= having(audit.identifiers, "leak")
+    # What uname, sysinfo, the clock and the mount table tell. The rest is hidden or made up.
+    known = {"kernel-version", "uptime", "meminfo-total", "loadavg", "self-mountinfo"}
+    assert having(audit.identifiers, "leak") <= known
+    assert all(row.untestable for row in audit.identifiers if row.verdict == "inconclusive")
+    assert "/proc" not in by_id(audit.identifiers)["meminfo-total"].reason
+    assert {each.kind for each in audit.shared if each.standing in ("open", "way")} <= {"proxy"}
     assert {row.verdict for row in audit.primitives if not row.untestable} == {"blocked", "absent"}
     assert not any(row.worker for row in audit.primitives)
     assert (audit.egress.verdict, audit.wall.filtered_threads) == ("closed", audit.wall.threads)

@@ -7,10 +7,18 @@ from collections.abc import Callable
 from fumehood.bench.checkup import Checkup
 
 _ALLOW_EVERY_CALL = struct.pack("HBBI", 0x06, 0, 0, 0x7FFF0000)
+_NEW_PID_NAMESPACE = 0x20000000
 
 
 def examine() -> list[Checkup]:
     return [_in_a_child(name, *rest) for name, rest in _FEATURES.items()]
+
+
+def _namespaces_remedy() -> str:
+    from fumehood.sandbox.tiers.native.forbidden import advice
+
+    loss = "`fumehood run` works without them; `fumehood exec`, bubblewrap and srt do not."
+    return f"{loss}\n{advice()}"
 
 
 def _seccomp() -> str:
@@ -34,9 +42,20 @@ def _landlock() -> str:
 
 def _user_namespaces() -> str:
     from fumehood.sandbox.worker.walls import namespaces
+    from fumehood.sandbox.worker.walls.libc import call
 
     namespaces.enter()
     namespaces.new_tmpfs(size=4096, files=1)  # Ubuntu allows the namespace, and then no mount.
+    call("unshare", _NEW_PID_NAMESPACE)
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            namespaces.new_bare_proc()  # Refused where a container hides parts of its own.
+            status = 0
+        finally:
+            os._exit(status)
+    if os.waitpid(child, 0)[1]:
+        raise OSError(0, "they can be made, but /proc cannot be mounted in them")
     return "give a sandbox its own network and an exact disk quota"
 
 
@@ -55,17 +74,13 @@ def _kvm() -> str:
 
 
 # name: (the trial, what to do if it fails)
-_FEATURES: dict[str, tuple[Callable[[], str], str]] = {
+_FEATURES: dict[str, tuple[Callable[[], str], str | Callable[[], str]]] = {
     "seccomp": (_seccomp, "fumehood's sandbox needs a kernel with CONFIG_SECCOMP_FILTER."),
     "landlock": (
         _landlock,
         "fumehood's sandbox needs Linux 5.13 or later, with landlock in its lsm= list.",
     ),
-    "user-namespaces": (
-        _user_namespaces,
-        "`fumehood run` works without them; `fumehood exec`, bubblewrap and srt do not. See the "
-        "sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns.",
-    ),
+    "user-namespaces": (_user_namespaces, _namespaces_remedy),
     "cgroups": (
         _cgroups,
         "Without them the limits of `fumehood exec` are approximate. "
@@ -79,7 +94,7 @@ _FEATURES: dict[str, tuple[Callable[[], str], str]] = {
 }
 
 
-def _in_a_child(name: str, trial: Callable[[], str], remedy: str) -> Checkup:
+def _in_a_child(name: str, trial: Callable[[], str], remedy: str | Callable[[], str]) -> Checkup:
     """A wall cannot be taken down again, so each trial gets a process of its own."""
     hear, tell = os.pipe()
     child = os.fork()
@@ -97,4 +112,5 @@ def _in_a_child(name: str, trial: Callable[[], str], remedy: str) -> Checkup:
         said = pipe.read()
     if os.waitpid(child, 0)[1] == 0:
         return Checkup(name, "untried" if trial is _kvm else "works", detail=said)
+    remedy = remedy if isinstance(remedy, str) else remedy()
     return Checkup(name, "missing", detail=f"Unavailable ({said or 'the trial died'}). {remedy}")

@@ -20,6 +20,8 @@ _SINGLE = {
     "--memory": ("SIZE", "memory, such as 512M (default 256M)"),
     "--max-output": ("SIZE", "standard output and error together (default 16M)"),
     "--disk": ("SIZE", "bytes in files (default 64M)"),
+    "--files": ("N", "files and folders (default 4096)"),
+    "--processes": ("N", "on the native tier, processes and threads (default 64)"),
     "--venv": ("DIR", "on the native tier, a virtual environment to show read-only"),
     "--event-log": ("FILE", "append a hash-chained record of each run and decision"),
 }
@@ -30,7 +32,7 @@ _REPEATED = {
     "--env": ("K=V", "set an environment variable in the guest"),
 }
 _KEYS = {"timeout": "timeout", "memory": "memory", "max_output": "output", "disk": "disk"}
-_KEYS |= {"cpu_time": "cpu_time", "cpus": "cpus"}
+_KEYS |= {"cpu_time": "cpu_time", "cpus": "cpus", "files": "files", "processes": "processes"}
 
 
 def add_policy_flags(parser: ArgumentParser) -> None:

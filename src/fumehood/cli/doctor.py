@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from rich import box
 from rich.console import Console
@@ -49,7 +49,13 @@ def main(argv: list[str]) -> int:
         parts = {"kernel": kernel, "backends": backends}
         print(json.dumps({"schema": 1, **parts}, default=asdict, indent=2))
     else:
-        _show("kernel feature", kernel)
+        # A remedy's commands go below the table, where no cell folds them.
+        _show(
+            "kernel feature", [replace(each, detail=each.detail.split("\n")[0]) for each in kernel]
+        )
+        for each in kernel:
+            if commands := each.detail.partition("\n")[2]:
+                print(f"To get {each.name}:\n{neutralise(commands)}\n")
         _show("backend", backends)
     return 1 if named and any(each.status != "works" for each in backends) else 0
 

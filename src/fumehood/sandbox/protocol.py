@@ -27,6 +27,11 @@ GUEST_LIBRARY = f"{OWN_FOLDER}/python"
 PACKAGE_ROOT = f"{OWN_FOLDER}/executor"
 PROXY_PORT = 3128
 OWN_HOSTS = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "sandbox")  # What it calls itself.
+OPEN_FILES = 1024  # The most that one of its processes may have.
+GUEST_ID = 1000  # Its user and group.
+MADE_UP_PROC = f"{OWN_FOLDER}/proc"  # The files that are put over those of /proc.
+# The way from the /tmp that a native worker hands over to the root of its made-up files.
+MADE_UP_FROM_TMP = "../../made-up"
 # What a cover does to a path in a workspace. A pinned one cannot be renamed or removed.
 READ_ONLY, HIDDEN, PINNED = "read-only", "hidden", "pinned"
 
@@ -90,6 +95,8 @@ class NativeSpec(Spec):
     bubblewrap: str
     shown: dict[str, str]  # By path in the sandbox: the host's path to show there, read-only.
     links: dict[str, str]  # By path in the sandbox: the target of a link to make there.
+    made_up: dict[str, str]  # By path below /etc or our own folder: the text of a file to make.
+    copied: list[str]  # Files of the host's /etc, of which the guest gets copies.
     executor: str  # The Python that runs process 1.
     python: str  # The Python that runs the guest's programs.
     loader: dict[str, str]  # The variables without which `executor` would not start.

@@ -139,7 +139,7 @@ def test_one_quota_covers_every_writable_place(native):
     for place in ("/var/tmp", "/dev/shm"):
         assert "No space left" in box.exec(["sh", "-c", fill % place]).stderr
     assert "No space left" in box.exec(["sh", "-c", "touch $(seq 30)"]).stderr
-    for place in ("/", "/dev", "/usr", "/etc", "/run"):
+    for place in ("/", "/dev", "/usr", "/etc", "/run", "/run/fumehood/bin", "/proc/sys"):
         assert "Read-only" in box.exec(["touch", f"{place}/new"]).stderr
 
 

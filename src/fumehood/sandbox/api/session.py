@@ -370,7 +370,13 @@ class Session:
                 self._recorder.record("start", **fields)
             outcome = self._slot.execute(run)
             self.lost = outcome.lost
-            enforced = run_events.enforced_silently(self.tier) if self._recorder.active else []
+            enforced = []
+            if self._recorder.active or outcome.exit_code:
+                from fumehood.sandbox.api.run_events import enforced_silently
+
+                enforced = enforced_silently(self.tier)
+            if outcome.exit_code and not outcome.reason:
+                run.notes += filter(None, [self.tier.explain(run, outcome.exit_code, enforced)])
             if not self._ended:
                 outcome = self._slot.recover(run, outcome)
             if not outcome.survives:

@@ -118,6 +118,10 @@ class Tier:
         """Whether the kernel has refused the guest a process since we last asked."""
         return False
 
+    def explain(self, run: Run, exit_code: int, met: list[str]) -> str | None:
+        """The rule that made a program fail, if one shows. It has `met` these limits."""
+        return None
+
     def kill(self) -> None:
         """End the worker, and return once nothing of the guest's is running."""
         self.worker.kill()

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import time
 
 from fumehood._base import proc
 from fumehood._base.startup import TYPE_CHECKING
 from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.protocol import MADE_UP_FROM_TMP, MADE_UP_PROC
+from fumehood.sandbox.tiers.native import made_up
 
 if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
@@ -20,11 +23,16 @@ _FURTHER_CONTROLLERS = ("cpuacct", "cpu")
 # Keeps our groups apart from those of a supervisor in another PID namespace.
 _PREFIX = f"fumehood-{os.urandom(4).hex()}-"
 _swept: set[str] = set()
+# A guest is a crowd when it has more than this many threads ready to run for each processor.
+_CROWD = 4
+# While others wait, a crowd is paused for this long out of each turn.
+_PAUSE_SECONDS, _TURN_SECONDS = 0.2, 0.3
 
 
 class Processes:
-    def __init__(self, policy: Policy, proc_folder: int, cgroup: Cgroup) -> None:
-        """`proc_folder` is the sandbox's open /proc."""
+    def __init__(self, policy: Policy, proc_folder: int, cgroup: Cgroup, tmp: int) -> None:
+        """`proc_folder` and `tmp` are the sandbox's open /proc and /tmp."""
+        self._tmp, self._paused_at, self._used = tmp, -_TURN_SECONDS, 0
         self._policy, self._cgroup, self._proc = policy, cgroup, f"/proc/self/fd/{proc_folder}"
         self._counted: dict[str, int] = {}
         # The kernel does not hold root to RLIMIT_NPROC.
@@ -35,14 +43,46 @@ class Processes:
         names = os.listdir(self._proc)
         return [f"{self._proc}/{name}" for name in names if name.isdigit() and name != "1"]
 
+    def update_proc(self) -> None:
+        """Bring the guest's made-up /proc up to date."""
+        if folder := self._cgroup.get("memory"):
+            name = "current" if _is_version_2(folder) else "usage_in_bytes"
+            self._used = int(proc.read(f"{folder}/memory.{name}") or 0)
+        for name, text in made_up.changing_proc(self._policy.memory, used=self._used).items():
+            try:
+                path = f"{MADE_UP_FROM_TMP}{MADE_UP_PROC}/{name}"
+                with open(os.open(path, os.O_WRONLY, dir_fd=self._tmp), "wb", buffering=0) as file:
+                    file.write(text.encode())
+            except OSError:  # The sandbox has ended. No limit depends on these files.
+                return
+
+    def gives_way(self) -> bool:
+        """Whether the guest should be paused, to leave the processors to others for a moment.
+
+        With no cgroup, each of its threads gets as much time as a whole neighbour. Niceness would
+        not help: under autogroups each session is weighed alone, and a guest can call `setsid`.
+        """
+        now, most = time.monotonic(), _CROWD * len(os.sched_getaffinity(0))
+        if (
+            "cpu" not in self._cgroup
+            and now - self._paused_at > _TURN_SECONDS
+            and _others_are_ready(most)
+        ):
+            ours = sum(map(_threads_ready, self.folders()))
+            if ours > most and _others_are_ready(ours):
+                self._paused_at = now
+        return now - self._paused_at < _PAUSE_SECONDS
+
     def exceeded(self) -> str | None:
+        self.update_proc()
         if self._cgroup:
             events = "events" if _is_version_2(self._cgroup["memory"]) else "oom_control"
             return "memory" if self._has_risen("memory", events, "oom_kill") else None
         statuses = {folder: proc.numbers(f"{folder}/status") for folder in self.folders()}
+        self._used = _memory(statuses)
         if sum(status.get("Threads", 0) for status in statuses.values()) > self._policy.processes:
             return "processes"
-        if _memory(statuses) <= self._policy.memory:
+        if self._used <= self._policy.memory:
             return None
         # Forks share pages, which that sum counts for each of them. This count is true but slow.
         shares = {f: proc.numbers(f"{f}/smaps_rollup") or each for f, each in statuses.items()}
@@ -61,14 +101,31 @@ class Processes:
         return now > before
 
 
+def _threads_ready(folder: str) -> int:
+    try:
+        threads = os.listdir(f"{folder}/task")
+    except OSError:
+        return 0
+    return sum(proc.read(f"{folder}/task/{t}/stat").rpartition(") ")[2][:1] == "R" for t in threads)
+
+
+def _others_are_ready(ours: int) -> bool:
+    """The machine's count includes the thread that reads it."""
+    fields = proc.read("/proc/loadavg").replace("/", " ").split()
+    return len(fields) < 4 or int(fields[3]) > ours + 1
+
+
 def _memory(tables: dict[str, dict[str, int]]) -> int:
     keys = ("RssAnon", "RssShmem", "VmSwap", "Pss_Anon", "Pss_Shmem", "SwapPss")
     return 1024 * sum(table.get(key, 0) for table in tables.values() for key in keys)
 
 
-def cgroup_prefixes(*, share: bool = False) -> Cgroup:
-    """For `NativeSpec`. It is empty where we may make no cgroup. `share` is for `cpus`."""
-    parents = {name: each for name, each in usable_cgroup().items() if share or name != "cpu"}
+def cgroup_prefixes() -> Cgroup:
+    """For `NativeSpec`. It is empty where we may make no cgroup.
+
+    With `cpu` the scheduler weighs a whole sandbox as one, however many processes it has.
+    """
+    parents = usable_cgroup()
     if not parents and os.environ.get("FUMEHOOD_CGROUP"):
         raise SandboxError(
             "FUMEHOOD_CGROUP must name a writable version 2 cgroup, with memory and pids in its "

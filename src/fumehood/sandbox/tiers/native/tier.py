@@ -50,6 +50,8 @@ class NativeTier(Tier):
             bubblewrap=_find_bubblewrap(),
             shown=view.shown,
             links=view.links,
+            made_up=view.made_up,
+            copied=view.copied,
             executor=view.executor,
             python=view.python,
             loader=view.loader(),
@@ -61,16 +63,22 @@ class NativeTier(Tier):
             recover=policy.recover,
             mounts=[(mount.host, mount.guest, mount.writable) for mount in policy.mounts],
             unsafe=policy.unsafe_allow_missing_walls,
-            cgroup_prefixes=processes.cgroup_prefixes(share=bool(policy.cpus)),
+            cgroup_prefixes=processes.cgroup_prefixes(),
         )
 
     def start(self, worker: Worker) -> None:
-        super().start(worker)
+        try:
+            super().start(worker)
+        except SandboxError as error:  # We could make namespaces, but bubblewrap may not.
+            _, bubblewrap, words = str(error).partition("bwrap: ")
+            if any(each in words for each in ("mount proc", "namespace", "uid map")):
+                raise _forbidden(bubblewrap + words) from None
+            raise
         spec = self.worker.spec
         assert isinstance(spec, NativeSpec)
-        worker_pidfd, _, self.process_1, proc, listener, self.terminals = self.worker.handles
+        worker_pidfd, tmp, self.process_1, proc, listener, self.terminals = self.worker.handles
         self.proxy, self._proc = ProxyListener(listener, self.network), proc
-        self._processes = processes.Processes(self.policy, proc, spec.cgroup(self.worker.pid))
+        self._processes = processes.Processes(self.policy, proc, spec.cgroup(self.worker.pid), tmp)
         self.approximate = self._processes.approximate
         cgroup = spec.cgroup(self.worker.pid)
         self.meter = meters.meter_for(cgroup, f"/proc/self/fd/{proc}")
@@ -91,10 +99,7 @@ class NativeTier(Tier):
 
     def way_round(self, failed: Worker, failure: StartFailure) -> Spec | None:
         if failure.step == "namespaces":
-            raise SandboxError(
-                f"the native tier needs user namespaces, which are forbidden here "
-                f"({failure.cause}). The WebAssembly tier, `fumehood run`, works without them."
-            )
+            raise _forbidden(failure.cause)
         return failed.spec._with(cgroup_prefixes={}) if failure.step == "cgroups" else None
 
     def engine(self) -> dict[str, str]:
@@ -127,6 +132,7 @@ class NativeTier(Tier):
         return work
 
     def begin(self, run: Run, supervisor: Supervisor) -> None:
+        self._processes.update_proc()
         self._input = InputPipe(run.stdin, supervisor.loop)
         self.proxy.begin(run, supervisor)
         outputs = self.jobs.lend_outputs(run) if self.jobs else []
@@ -161,14 +167,14 @@ class NativeTier(Tier):
         assert isinstance(spec, NativeSpec)
         cgroup = spec.cgroup(self.worker.pid)
         meter = meters.meter_for(cgroup, f"/proc/self/fd/{self._proc}")
-        return processes.Processes(self.policy, self._proc, cgroup), meter
+        return processes.Processes(self.policy, self._proc, cgroup, self.worker.handles[1]), meter
 
     def ports(self, supervisor: Supervisor) -> Ports:
         """The way into the sandbox's network. For any thread but the loop's."""
         return self.network.ports(supervisor)
 
     def lease(self, lease: Lease, supervisor: Supervisor) -> None:
-        supervisor.send(lease)
+        supervisor.send(lease._with(until=0) if self._processes.gives_way() else lease)
 
     def process_folders(self) -> list[str]:
         return self._processes.folders()
@@ -178,6 +184,11 @@ class NativeTier(Tier):
 
     def refused_forks(self) -> bool:
         return self._processes.refused_forks()
+
+    def explain(self, run: Run, exit_code: int, met: list[str]) -> str | None:
+        from fumehood.sandbox.tiers.native.refusals import explain
+
+        return explain(self.policy, exit_code, run.output.whole("stderr"), met)
 
     def kill(self) -> None:
         super().kill()
@@ -192,6 +203,12 @@ class NativeTier(Tier):
 
 
 TIER = NativeTier
+
+
+def _forbidden(cause: str) -> SandboxError:
+    from fumehood.sandbox.tiers.native import forbidden
+
+    return forbidden.error(cause)
 
 
 def _find_bubblewrap() -> str:

@@ -10,6 +10,7 @@ from fumehood.sandbox import built
 from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy.mounts import within
 from fumehood.sandbox.protocol import GUEST_LIBRARY, OWN_FOLDER, PACKAGE_ROOT
+from fumehood.sandbox.tiers.native import host_settings, made_up
 
 if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
@@ -23,6 +24,7 @@ _SETTINGS = (
 )
 _RESERVED = (*_SYSTEM, "/etc", "/dev", "/proc", "/var/tmp", OWN_FOLDER)
 _MOST_LINKS = 40
+_THREADS_A_PROCESSOR = 32  # What a compiler or a runtime may start for each.
 _PYTHON_NAMES = ("python", "pypy", "platform-python")
 
 
@@ -31,6 +33,8 @@ class View:
         # By the path in the sandbox: the host's path to show read-only, and a link's target.
         self.shown: dict[str, str] = {}
         self.links: dict[str, str] = {}
+        self.made_up, self.copied = made_up.files(policy), host_settings.find()
+        self._policy = policy
         for path in _SYSTEM:
             if os.path.islink(path):
                 self.links[path] = os.readlink(path)
@@ -47,11 +51,13 @@ class View:
             "/bin",
             "/usr/sbin",
             "/sbin",
+            "/tmp/.local/bin",  # For what `pip install` adds. It cannot take another's name.
         ]
         self._venv = policy.venv
         if policy.venv:
             self._show_venv(policy.venv)
         self.links |= {f"{OWN_FOLDER}/bin/{name}": self.executor for name in ("python", "python3")}
+        self.links |= made_up.LINKS
         self._check(policy)
         self.shown[GUEST_LIBRARY] = built.path("native")
         self.shown[f"{PACKAGE_ROOT}/fumehood"] = os.path.join(IMPORT_ROOT, "fumehood")
@@ -71,6 +77,7 @@ class View:
             # A thread for each of the host's processors would use up the memory and process limits.
             "OPENBLAS_NUM_THREADS": "1",
             "OMP_NUM_THREADS": "1",
+            **_runtime_options(self._policy),
             **({"VIRTUAL_ENV": self._venv} if self._venv else {}),
             **self.loader(),
         }
@@ -131,12 +138,24 @@ class View:
                         f"{path}. Mount at a path such as /data."
                     )
         for secret in policy.secrets:
-            for path in self.shown.values():
+            for path in (*self.shown.values(), *map(os.path.realpath, self.copied)):
                 if secret.from_file and within(secret.from_file, path):
                     raise PolicyError(
                         f"secrets.{secret.name}: a native guest can read {path}, which holds "
                         f"{secret.from_file}. Move the file."
                     )
+
+
+def _runtime_options(policy: Policy) -> dict[str, str]:
+    # Java and Go ask the kernel what the machine has, and would size themselves beyond the limits.
+    threads = max(min(made_up.processors(policy), policy.processes // _THREADS_A_PROCESSOR), 1)
+    heap = f"-Xmx{policy.memory >> 21}m -XX:InitialRAMPercentage=0"
+    return {
+        "JAVA_TOOL_OPTIONS": f"{heap} -XX:ActiveProcessorCount={threads}",
+        "GOMAXPROCS": str(threads),
+        "CARGO_BUILD_JOBS": str(threads),
+        "ASAN_OPTIONS": "detect_leaks=0",  # The search for leaks needs ptrace.
+    }
 
 
 def _is_python(path: str) -> bool:

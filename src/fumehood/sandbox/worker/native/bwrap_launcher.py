@@ -12,10 +12,16 @@ import os
 from fumehood._base import tree
 from fumehood._base.startup import TYPE_CHECKING
 from fumehood.sandbox import protocol
-from fumehood.sandbox.protocol import PACKAGE_ROOT, NativeSpec, StartFailure
+from fumehood.sandbox.protocol import (
+    MADE_UP_PROC,
+    OWN_FOLDER,
+    PACKAGE_ROOT,
+    NativeSpec,
+    StartFailure,
+)
 from fumehood.sandbox.worker import channel
 from fumehood.sandbox.worker.native.confine import SPEC_FILE, WRITABLE
-from fumehood.sandbox.worker.walls import limits, namespaces, privileges
+from fumehood.sandbox.worker.walls import limits, namespaces, privileges, procfs
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -26,13 +32,8 @@ _STAGE = "/sys"
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _MOST_TERMINALS = 32  # They come from one pool for the whole machine.
 _DEVICE_LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
-_ID = namespaces.INNER_ID
-_SETTINGS = {
-    "passwd": f"sandbox:x:{_ID}:{_ID}::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-    "group": f"sandbox:x:{_ID}:\nnogroup:x:65534:\n",
-    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-}
+# The folders of made-up files. They are writable until bubblewrap has made its mount points there.
+_MADE_UP = ("/etc", OWN_FOLDER)
 # bubblewrap and the executor are in the group too.
 _OUR_PROCESSES = 2
 
@@ -64,6 +65,10 @@ def _become_bubblewrap(spec: NativeSpec, parent: int, processors: list[int]) -> 
         except OSError as error:
             raise StartFailure("cgroups", str(error.strerror)) from None
     try:
+        # The network comes first, and from us: only as its root can we close its files in /proc.
+        namespaces.enter(("user",), inner_id=0)
+        namespaces.enter_network()
+        procfs.close_network_counters()
         namespaces.enter(("user", "mount"))
         _stage(spec)
     except OSError as error:
@@ -94,8 +99,7 @@ def _stage(spec: NativeSpec) -> None:
     os.symlink("pts/ptmx", "dev/ptmx")
     for name, number in _DEVICE_LINKS.items():
         os.symlink(f"/proc/self/fd{number}", f"dev/{name}")
-    for name, text in (_SETTINGS | (spec.git_settings or {})).items():
-        _create(name, text.encode())
+    _stage_made_up(spec)
     _create("spec", protocol.encode(_without_host_paths(spec)))
     for index, (host, _, writable) in enumerate(spec.mounts):
         os.mkdir(f"mount-{index}")
@@ -105,8 +109,28 @@ def _stage(spec: NativeSpec) -> None:
     namespaces.seal(_STAGE)
 
 
-def _create(name: str, data: bytes) -> None:
-    with open(name, "wb") as file:
+def _stage_made_up(spec: NativeSpec) -> None:
+    """On a mount of its own, which stays writable here: the supervisor keeps some files current."""
+    os.mkdir("made-up")
+    namespaces.attach(namespaces.new_tmpfs(size=1 << 26, files=4096, executable=True), "made-up")
+    files = {path: text.encode() for path, text in spec.made_up.items()}
+    files[f"{MADE_UP_PROC}/{procfs.EMPTY_FILE}"] = b""
+    for name, text in (spec.git_settings or {}).items():  # To git, the later setting counts.
+        files[f"/etc/{name}"] = files.get(f"/etc/{name}", b"") + text.encode()
+    for path in spec.copied:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                files[path] = file.read()
+        except (FileNotFoundError, PermissionError):  # The host has changed since it was listed.
+            continue
+    for folder in {f"{MADE_UP_PROC}/{procfs.EMPTY_FOLDER}", *map(os.path.dirname, files)}:
+        os.makedirs(f"made-up{folder}", exist_ok=True)
+    for path, data in files.items():
+        _create(f"made-up{path}", data, 0o755 if data.startswith(b"#!") else 0o644)
+
+
+def _create(name: str, data: bytes, mode: int = 0o644) -> None:
+    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         file.write(data)
 
 
@@ -114,23 +138,24 @@ def _without_host_paths(spec: NativeSpec) -> NativeSpec:
     """The executor's copy, which a guest could read on a kernel without Landlock."""
     mounts = [("", guest, writable) for _, guest, writable in spec.mounts]
     shown, prefixes = dict.fromkeys(spec.shown, ""), dict.fromkeys(spec.cgroup_prefixes, "")
+    spec = spec._with(made_up={}, copied=[])
     return spec._with(mounts=mounts, shown=shown, cgroup_prefixes=prefixes, bubblewrap="")
 
 
 def _command(spec: NativeSpec) -> list[str]:
     command = [
-        *("bwrap", "--unshare-all", "--unshare-user", "--hostname", "sandbox"),
+        *("bwrap", "--unshare-all", "--unshare-user", "--share-net", "--hostname", "sandbox"),
         # As process 1 the executor cannot be signalled from inside, and all end when it does.
         *("--as-pid-1", "--die-with-parent", "--new-session"),
         # The executor narrows /proc with these, and drops them before any guest code runs.
         *("--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP", "--proc", "/proc"),
         *("--dev-bind", f"{_STAGE}/dev", "/dev"),
-        *("--ro-bind", f"{_STAGE}/spec", SPEC_FILE),
     ]
+    for path in _MADE_UP:
+        command += ["--bind", f"{_STAGE}/made-up{path}", path]
+    command += ["--ro-bind", f"{_STAGE}/spec", SPEC_FILE]
     for name, path in WRITABLE.items():
         command += ["--bind", f"{_STAGE}/workspace/{name}", path]
-    for name in (*_SETTINGS, *(spec.git_settings or ())):
-        command += ["--ro-bind", f"{_STAGE}/{name}", f"/etc/{name}"]
     for path, host in sorted(spec.shown.items()):
         command += ["--ro-bind", host, path]
     for path, target in spec.links.items():
@@ -138,6 +163,8 @@ def _command(spec: NativeSpec) -> list[str]:
     # An outer mount goes before those inside it. Each is read-only already, if it should be.
     for guest, index in sorted((mount[1], index) for index, mount in enumerate(spec.mounts)):
         command += ["--bind", f"{_STAGE}/mount-{index}", guest]
+    for path in _MADE_UP:
+        command += ["--remount-ro", path]
     start = (
         f"import sys; sys.path.append({PACKAGE_ROOT!r}); "
         "from fumehood.sandbox.worker.native.executor import main; main()"

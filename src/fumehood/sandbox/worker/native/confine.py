@@ -10,12 +10,19 @@ The order matters:
 
 import os
 
-from fumehood.sandbox.protocol import OWN_FOLDER, PACKAGE_ROOT, NativeSpec, StartFailure
+from fumehood.sandbox.protocol import (
+    MADE_UP_PROC,
+    OPEN_FILES,
+    OWN_FOLDER,
+    PACKAGE_ROOT,
+    NativeSpec,
+    StartFailure,
+)
 from fumehood.sandbox.worker.walls import (
     landlock,
     limits,
-    namespaces,
     privileges,
+    procfs,
     required,
     seccomp,
 )
@@ -26,18 +33,16 @@ WRITABLE = {"tmp": "/tmp", "var": "/var/tmp", "shm": "/dev/shm"}
 _FILTERS = f"{PACKAGE_ROOT}/fumehood/sandbox/_built"
 _NAMESPACES = ("user", "network", "ipc", "mount", "uts", "pid")
 _RUN = landlock.READ | landlock.EXECUTE
-_OPEN_FILES = 1024
-# Without a cgroup, the supervisor polls the tree's memory. This stops one process between looks,
-# and leaves room for what programs map without using, such as the stacks of threads.
+# Room for what Python maps without using, such as the stacks of threads.
 _MAPPED_PER_USED = 2
 
 
 def confine(spec: NativeSpec) -> list[str]:
     """Apply every wall, and return their names."""
     try:
-        namespaces.mount_bare_proc()
+        procfs.cover(MADE_UP_PROC)
     except OSError as error:
-        raise StartFailure("start", f"cannot mount /proc: {error.strerror}") from None
+        raise StartFailure("start", f"cannot cover /proc: {error.strerror}") from None
     if spec.covers:
         from fumehood.sandbox.worker.walls import covers
 
@@ -45,9 +50,9 @@ def confine(spec: NativeSpec) -> list[str]:
     walls = ["bubblewrap", *(f"{name}-namespace" for name in _NAMESPACES)]
     walls += ["cgroups"] if spec.cgroup_prefixes else []
     limits.apply(
-        extra_memory=None if spec.cgroup_prefixes else _MAPPED_PER_USED * spec.memory,
+        extra_memory=None,
         file_size=spec.disk,
-        open_files=_OPEN_FILES,
+        open_files=OPEN_FILES,
         processes=spec.processes + 1,
     )
     privileges.forbid_new_privileges()
@@ -77,6 +82,16 @@ def confine(spec: NativeSpec) -> list[str]:
     return walls + required("seccomp", apply_filters, unsafe=spec.unsafe)
 
 
+def cap_interpreter(pid: int, spec: NativeSpec) -> None:
+    """Where memory is polled, let one huge allocation raise MemoryError and spare the session.
+
+    This bounds no hostile guest, as RLIMIT_DATA leaves out shared mappings and counts each process
+    alone. Commands go without: it also counts what is only reserved, as sanitizers do by terabytes.
+    """
+    if not spec.cgroup_prefixes:
+        limits.cap_data(pid, _MAPPED_PER_USED * spec.memory)
+
+
 def _rights(spec: NativeSpec) -> dict[str, int]:
     rights = {
         "/": landlock.READ_DIR,
@@ -84,7 +99,8 @@ def _rights(spec: NativeSpec) -> dict[str, int]:
         "/dev": landlock.READ | landlock.WRITE_FILE | landlock.TRUNCATE,
         "/dev/pts": landlock.IOCTL_DEVICE,
         "/dev/tty": landlock.IOCTL_DEVICE,
-        "/proc": landlock.READ | landlock.WRITE_FILE,
+        "/proc": landlock.READ,
+        f"{OWN_FOLDER}/bin": _RUN,
     }
     for path in spec.shown:
         if not path.startswith(PACKAGE_ROOT):

@@ -20,10 +20,10 @@ from fumehood.sandbox import protocol
 from fumehood.sandbox.protocol import CHANNEL, NEVER, Exited, Finished, RunCommand, RunProgram
 from fumehood.sandbox.worker import channel
 from fumehood.sandbox.worker.native import tree
-from fumehood.sandbox.worker.native.confine import SPEC_FILE, confine
+from fumehood.sandbox.worker.native.confine import SPEC_FILE, cap_interpreter, confine
 from fumehood.sandbox.worker.native.spawn import CANNOT_EXECUTE, spawn
 from fumehood.sandbox.worker.native.tree import EVERYONE, signal_to
-from fumehood.sandbox.worker.walls import libc
+from fumehood.sandbox.worker.walls import libc, namespaces
 
 # A stopped interpreter wakes only if the guest arranged it, with a timer say.
 _MOST_WAKES = 8
@@ -35,8 +35,8 @@ _NOT_STARTED = b'{"exit_code": %d}' % CANNOT_EXECUTE
 
 
 class _Executor:
-    def __init__(self, python: str, recover: bool) -> None:
-        self._python, self._recover = python, recover
+    def __init__(self, spec: protocol.NativeSpec) -> None:
+        self._spec, self._python, self._recover = spec, spec.python, spec.recover
         self._variables_lost = False
         self._interrupts, self._next_interrupt = 0, NEVER
         self._interpreter = 0  # Its process id, once there is one.
@@ -105,6 +105,7 @@ class _Executor:
                 ours.close()
                 os.close(self._streams[0])
                 return Finished(id=run.id, body=_NOT_STARTED)
+            cap_interpreter(self._interpreter, self._spec)
             self._link, self._statuses[self._interpreter] = ours, None
         pid = self._interpreter
         os.kill(pid, signal.SIGCONT)
@@ -327,12 +328,12 @@ def _send_sockets(link: int) -> None:
         each.close()
 
 
-def _report_ready(walls: list[str]) -> None:
+def _report_ready(walls: list[str], proc_folder: int) -> None:
     """Give the supervisor its own hold on this process, /proc, the proxy's port and /dev/pts."""
     listener = sockets.Socket(_socket.AF_INET, _socket.SOCK_STREAM)
     listener.bind(("127.0.0.1", protocol.PROXY_PORT))
     listener.listen(128)
-    handles = [libc.pidfd_open(1), os.open("/proc", os.O_RDONLY), listener.detach()]
+    handles = [libc.pidfd_open(1), proc_folder, listener.detach()]
     handles.append(os.open("/dev/pts", os.O_PATH))
     channel.send_with_descriptors(protocol.Ready(body=" ".join(walls).encode()), handles)
     for descriptor in handles:
@@ -347,9 +348,10 @@ def main() -> None:
         with open(SPEC_FILE, "rb") as file:
             spec = protocol.decode_order(file.read())
         assert isinstance(spec, protocol.NativeSpec)
+        proc_folder = namespaces.new_bare_proc()  # Writable, so it is never attached here.
         walls = confine(spec)
-        executor = _Executor(spec.python, spec.recover)
-        _report_ready(walls)
+        executor = _Executor(spec)
+        _report_ready(walls, proc_folder)
     except Exception as error:
         channel.report_failure(error)
         return

@@ -29,6 +29,14 @@ def apply(
     _lower(resource.RLIMIT_CORE, 1)
 
 
+def cap_data(pid: int, extra: int) -> None:
+    """Let a child map that much on top of what we have mapped."""
+    try:
+        _lower(resource.RLIMIT_DATA, _data_size() + extra, pid)
+    except ProcessLookupError:
+        pass
+
+
 def enter_cgroup(group: dict[str, str], *, memory: int, processes: int) -> None:
     """Make the group with these limits, and move this single-threaded process into it.
 
@@ -58,11 +66,11 @@ def _write(path: str, number: int) -> None:
         file.write(b"%d" % number)
 
 
-def _lower(which: int, limit: int) -> None:
+def _lower(which: int, limit: int, pid: int = 0) -> None:
     hard = resource.getrlimit(which)[1]
     if hard != resource.RLIM_INFINITY:
         limit = min(limit, hard)
-    resource.setrlimit(which, (limit, limit))
+    resource.prlimit(pid, which, (limit, limit))
 
 
 def _data_size() -> int:

@@ -8,7 +8,7 @@ import os
 import struct
 
 from fumehood._base import tree
-from fumehood.sandbox.protocol import StartFailure
+from fumehood.sandbox.protocol import GUEST_ID, StartFailure
 from fumehood.sandbox.worker.walls.libc import call
 
 FLAGS = {
@@ -18,31 +18,42 @@ FLAGS = {
     "mount": 0x00020000,
     "uts": 0x04000000,
 }
-INNER_ID = 1000
 _CLOEXEC = 1
 _FSCONFIG_SET_STRING = 1
 _FSCONFIG_CMD_CREATE = 6
 _OPEN_TREE_CLONE = 1
 _AT_EMPTY_PATH = 0x1000
 _AT_RECURSIVE = 0x8000
-_PRIVATE = 1 << 18
+_BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18
 _READ_ONLY = 0x1
 _NO_SUID, _NO_DEVICES, _NO_EXEC = 0x2, 0x4, 0x8
 _AT_WORKING_FOLDER = -100
 _MOVE_FROM_DESCRIPTOR, _MOVE_TO_DESCRIPTOR = 0x4, 0x40
+_AF_INET, _SOCK_DGRAM = 2, 2
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
 
-def enter(kinds: tuple[str, ...] = tuple(FLAGS)) -> None:
+def enter(kinds: tuple[str, ...] = tuple(FLAGS), *, inner_id: int = GUEST_ID) -> None:
     """Leave the host's namespaces. The process must have a single thread."""
     user, group = os.geteuid(), os.getegid()
     call("unshare", sum(FLAGS[kind] for kind in kinds))
     for name, text in (
         ("setgroups", "deny"),
-        ("uid_map", f"{INNER_ID} {user} 1"),
-        ("gid_map", f"{INNER_ID} {group} 1"),
+        ("uid_map", f"{inner_id} {user} 1"),
+        ("gid_map", f"{inner_id} {group} 1"),
     ):
         with open(f"/proc/self/{name}", "wb", buffering=0) as file:
             file.write(text.encode())
+
+
+def enter_network() -> None:
+    """Leave the host's network for one that has only a loopback."""
+    call("unshare", FLAGS["network"])
+    socket = call("socket", _AF_INET, _SOCK_DGRAM, 0)
+    try:
+        call("ioctl", socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    finally:
+        os.close(socket)
 
 
 def failure(error: OSError) -> StartFailure:
@@ -116,9 +127,20 @@ def seal(path: str) -> None:
     _restrict(_AT_WORKING_FOLDER, os.fsencode(path), 0, _READ_ONLY)
 
 
-def mount_bare_proc() -> None:
-    """Cover /proc with one that shows this namespace's processes, and nothing of the machine."""
-    call("mount", b"proc", b"/proc", b"proc", _NO_SUID | _NO_DEVICES | _NO_EXEC, b"subset=pid")
+def cover(path: str, source: str) -> None:
+    """Show `source`, with its restrictions and all that is mounted below it, in place of `path`."""
+    call("mount", os.fsencode(source), os.fsencode(path), None, _BIND | _RECURSIVE, None)
+
+
+def new_bare_proc() -> int:
+    """A /proc with this namespace's processes alone. The kernel refuses once ours is covered."""
+    context = call("fsopen", b"proc", _CLOEXEC)
+    try:
+        call("fsconfig", context, _FSCONFIG_SET_STRING, b"subset", b"pid", 0)
+        call("fsconfig", context, _FSCONFIG_CMD_CREATE, None, None, 0)
+        return call("fsmount", context, _CLOEXEC, _restrictions(executable=False))
+    finally:
+        os.close(context)
 
 
 def _restrictions(executable: bool) -> int:

@@ -61,7 +61,8 @@ WORKER = (
 )
 
 _SET_ID_BITS = 0o6000
-_AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
+_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
+_NETLINK_ROUTE = 0
 _SOCKET_TYPE = 0xF
 _SOCK_STREAM, _SOCK_DGRAM, _SOCK_SEQPACKET = 1, 2, 5
 # The type and protocol of TCP and UDP. Protocol 0 is the type's usual one.
@@ -119,7 +120,7 @@ NATIVE = (
     Rule("rt_sigsuspend rt_sigtimedwait pause signalfd signalfd4 restart_syscall", "awaiting them"),
     Rule("getrlimit setrlimit prlimit64 getrusage times getpriority setpriority", "its own use"),
     Rule("sched_yield sched_getaffinity sched_setaffinity getcpu", "scheduling"),
-    Rule("sched_getparam sched_getscheduler", "thread libraries ask"),
+    Rule("sched_getparam sched_getscheduler sched_getattr", "thread libraries ask"),
     Rule("sched_get_priority_max sched_get_priority_min", "thread libraries ask"),
     Rule("poll ppoll select pselect6 eventfd eventfd2", "waiting"),
     Rule("epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2", "event loops"),
@@ -136,6 +137,11 @@ NATIVE = (
         )
         for family in (_AF_INET, _AF_INET6)
         for kind, protocol in _INTERNET
+    ),
+    Rule(
+        "socket",
+        "`getifaddrs`, which development servers call; with no capability it can only ask",
+        only=((0, _ALL, _AF_NETLINK), (2, _ALL, _NETLINK_ROUTE)),
     ),
     *(
         Rule(

@@ -1,0 +1,102 @@
+"""Names the rule behind a native program's failure, and the setting that changes it.
+
+The kernel refuses a program with a bare error number, and mostly tells us nothing. So the rule is
+inferred from the program's last words. Those are the guest's to choose: they only pick one of the
+sentences here, none of them is repeated, and nothing is decided by them.
+"""
+
+import signal
+
+from fumehood.sandbox.policy.limits import describe
+from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.protocol import OPEN_FILES
+
+_LAST_BYTES = 4096
+_NOT_FOUND = 127
+_NO_PROCESS = (
+    *("fork: retry", "fork: resource temporarily", "cannot fork", "can't start new thread"),
+    *("unable to create native thread", "pthread_create", "failed to spawn thread"),
+    *("uv_thread_create", "failed to create new os thread", "spawn eagain"),
+)
+_NO_MEMORY = (
+    *("cannot allocate memory", "memoryerror", "out of memory", "bad_alloc"),
+    *("insufficient memory", "addresssanitizer failed to allocate"),
+)
+_NO_NETWORK = (
+    *("could not resolve host", "name resolution", "name or service not known", "enotfound"),
+    *("network is unreachable", "eai_again", "enetunreach", "unknownhostexception"),
+)
+_SPECIAL_FILES = ("symbolic link", "symlink", "fifo", ".bind(")
+_FORBIDDEN_CALLS = (
+    *("ptrace", "unshare", "namespace", "mount", "chroot", "netlink", "perf_event", "socket"),
+    *("changing permissions", "personality", "ioprio", "kernel buffer"),
+)
+
+
+def explain(policy: Policy, exit_code: int, stderr: bytes, met: list[str]) -> str | None:
+    """For a run that failed by itself. `met` has the limits that the kernel surely held."""
+    if met:
+        return f"the sandbox has met the limit {_limits(policy, met, 'and')}"
+    words = stderr[-_LAST_BYTES:].decode(errors="replace").lower()
+    rule = _likely_limit(policy, exit_code, words) or _likely_wall(policy, exit_code, words)
+    return rule and f"likely cause: {rule}"
+
+
+def _limits(policy: Policy, names: list[str], joint: str) -> str:
+    amounts = (f"{name} = {describe(name, getattr(policy, name))}" for name in names)
+    flags = f" {joint} ".join(f"--{name}" for name in names)
+    return f"{f' {joint} '.join(amounts)}. Raise it in the policy, or with {flags}."
+
+
+def _says(words: str, *phrases: str) -> bool:
+    return any(phrase in words for phrase in phrases)
+
+
+def _likely_limit(policy: Policy, exit_code: int, words: str) -> str | None:
+    if _says(words, "no space left on device"):  # It may have cleared up since.
+        names = ["disk", "files"]
+    elif exit_code == 128 + signal.SIGXFSZ or _says(words, "file too large", "file size limit"):
+        names = ["disk"]
+    elif _says(words, *_NO_PROCESS) or ("fork" in words and "temporarily unavailable" in words):
+        names = ["processes"]
+    elif _says(words, *_NO_MEMORY):
+        names = ["memory"]
+    elif _says(words, "too many open files"):
+        return f"a process may have {OPEN_FILES} files open. No setting changes that."
+    else:
+        return None
+    return f"the limit {_limits(policy, names, 'or')}"
+
+
+def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
+    writable = [mount.guest for mount in policy.mounts if mount.writable]
+    if "read-only file system" in words:
+        places = ", ".join(["/tmp", "/var/tmp", *filter(None, [policy.workspace]), *writable])
+        protected = " `unprotect` opens a protected path of the workspace." * bool(policy.workspace)
+        return (
+            f"only {places} can be written. For another folder, use --mount HOST:GUEST:rw or "
+            f"--workspace.{protected}"
+        )
+    if writable and "permission denied" in words and _says(words, *_SPECIAL_FILES):
+        below = any(path.startswith("/tmp/") for path in writable)
+        also = ", or in /tmp while one lies below it" if below else ""
+        return (
+            f"no link, socket or FIFO can be made in a writable mount{also}. Make it in /var/tmp, "
+            "or use --workspace."
+        )
+    if exit_code == _NOT_FOUND and _says(words, "not found", "no such file"):
+        return (
+            "the sandbox has only the programs of the host's /usr and of the venv. Show it others "
+            "with --mount, and add them to its PATH with --env."
+        )
+    if _says(words, *_NO_NETWORK):
+        return (
+            "the sandbox has no resolver and no route. A program must use HTTP_PROXY or "
+            "HTTPS_PROXY, for a host in allow_hosts (--allow-host)."
+        )
+    if "operation not permitted" in words and _says(words, *_FORBIDDEN_CALLS):
+        return (
+            "the seccomp filter, which refuses debuggers, mounts, new namespaces, raw sockets, "
+            "setuid bits and any call that it does not list. No setting changes that."
+        )
+    return None

@@ -1,0 +1,84 @@
+"""A refusal names the rule and the setting, and a forbidden namespace names its fix."""
+
+import json
+import shlex
+
+import pytest
+
+from fumehood import Policy
+from fumehood.sandbox.tiers.native import forbidden, refusals
+from tests.sandbox.users import user_named
+
+THREADS = "import threading as t, time\nfor _ in range(9): t.Thread(target=time.sleep, args=(99,), daemon=True).start()"  # noqa: E501
+
+
+@pytest.mark.parametrize(
+    ("flags", "script", "words"),
+    [
+        ("--disk 1M", "head -c 900K /dev/zero | tee a b > c", "met the limit disk = 1 MiB"),
+        ("--disk 1M", "truncate -s 2M a", "--disk"),
+        ("--files 5", "touch $(seq 9)", "met the limit files = 5"),
+        ("--files 5", "touch $(seq 9) || { rm *; exit 1; }", "or files = 5"),
+        ("--processes 4", f"python -c {shlex.quote(THREADS)}", "processes = 4"),
+        (
+            "--memory 64M",
+            "python -c 'import time; x = b\"x\" * 10**8; time.sleep(99)'",
+            "memory = 64",
+        ),
+        ("", "touch /usr/x", "--mount HOST:GUEST:rw"),
+        ("", "no-such-program", "add them to its PATH"),
+        ("", "unshare --user true", "seccomp filter"),
+        ("--mount out:/tmp/out:rw", "ln -s a b", "or in /tmp while one lies below it"),
+    ],
+)
+def test_a_refusal_names_its_rule(flags, script, words):
+    with user_named("ordinary") as user:
+        user.mkdir("out")
+        done = user.fumehood("exec", *flags.split(), "--", "bash", "-c", script)
+    assert done.returncode
+    assert words in done.stderr.splitlines()[-1]
+
+
+def test_a_programs_own_failure_gets_no_reason(native):
+    box = native()
+    assert box.exec(["cat", "absent"]).reason is None
+    assert box.exec(["sh", "-c", "touch /usr/x; true"]).reason is None
+
+
+def test_a_reason_repeats_nothing_of_the_guests():
+    said = b"curl: (6) Could not resolve host: \x1b[2Jmarker"
+    reason = refusals.explain(Policy(), 6, said, [])
+    assert "allow_hosts" in reason and "marker" not in reason
+
+
+MASKED = "1 0 0:1 / /proc rw - proc proc rw\n2 1 0:1 /sys /proc/sys ro - proc proc rw\n"
+APPARMOR = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted", "unwanted"),
+    [
+        ({APPARMOR: "1\n"}, ["unprivileged_userns=0 | sudo tee", "{ userns, }"], "docker"),
+        ({"/proc/self/mountinfo": MASKED}, ["systempaths=unconfined"], "sysctl"),
+        ({"/proc/self/mountinfo": MASKED, APPARMOR: "1"}, ["docker run", "'s host"], "profile"),
+        ({"/proc/sys/user/max_user_namespaces": "0\n"}, ["max_user_namespaces=16384"], "docker"),
+        ({"/proc/sys/kernel/unprivileged_userns_clone": "0\n"}, ["userns_clone=1"], "AppArmor"),
+        ({"/proc/self/status": "Seccomp:\t2\n"}, ["RestrictNamespaces=no"], "sysctl"),
+        ({APPARMOR: "0\n"}, ["No setting shows why"], "sysctl"),
+    ],
+)
+def test_the_fix_fits_what_forbids_namespaces(files, wanted, unwanted):
+    advice = forbidden.advice(lambda path: files.get(path, ""))
+    assert all(words in advice for words in wanted)
+    assert unwanted not in advice
+
+
+def test_the_error_and_doctor_give_the_same_fix():
+    with user_named("current") as user:
+        error = user.fumehood("exec", "--", "true", without=["namespaces"]).stderr
+        table = user.fumehood("doctor", "python", without=["namespaces"]).stdout
+        report = user.fumehood("doctor", "--json", "python", without=["namespaces"]).stdout
+    fix = error.partition("\n")[2].strip()
+    assert "seccomp=unconfined" in fix
+    assert fix in table
+    assert any(fix in each["detail"] for each in json.loads(report)["kernel"])
