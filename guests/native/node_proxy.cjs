@@ -8,8 +8,8 @@ const net = require("node:net");
 const tls = require("node:tls");
 
 const BROKER = { host: "127.0.0.1", port: 3128 };
-// Where Node's `fetch`, and every copy of the undici package, looks for its connections.
-const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
+// Where Node's `fetch` looks for its connections. The number depends on Node's version.
+const DISPATCHERS = [1, 2].map((number) => Symbol.for(`undici.globalDispatcher.${number}`));
 
 function isDirect(host, port) {
   const direct = (process.env.no_proxy ?? process.env.NO_PROXY ?? "").split(",");
@@ -76,10 +76,10 @@ function routeFetch(original) {
     if (!routed) {
       routed = true;
       void globalThis.Headers; // Loads it, and it then makes a default dispatcher.
-      const present = globalThis[DISPATCHER];
-      // Any other kind, such as a ProxyAgent or a MockAgent, is the program's own choice.
-      if (/^_?Agent$/.test(present?.constructor.name)) {
-        globalThis[DISPATCHER] = new present.constructor({ connect: connectForFetch });
+      for (const key of DISPATCHERS) {
+        const kind = globalThis[key]?.constructor;
+        // Any other kind, such as a ProxyAgent or a MockAgent, is the program's own choice.
+        if (/^_?Agent$/.test(kind?.name)) globalThis[key] = new kind({ connect: connectForFetch });
       }
     }
     return original(input, init);

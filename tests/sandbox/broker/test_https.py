@@ -1,14 +1,19 @@
 """The whole policy holds over HTTPS on the native tier, and bodies stream."""
 
 import base64
+import contextlib
 import gzip
+import ssl
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from fumehood.sandbox.broker import proxy
+from fumehood.sandbox.broker import proxy, tls
 from tests.sandbox.support import of_kind
 from tests.waiting import PATIENCE, wait_until
 
@@ -123,6 +128,28 @@ def test_a_plain_tunnel_cannot_ask_for_a_host_that_has_rules(guest, tls_server):
     assert not box.run(f"ask({tls_server.host!r}, name='api.test')").ok
     assert tls_server.seen == []
     assert "TLS handshake names api.test" in of_kind(box.events, "limit")[0]["reason"]
+
+
+def arriving(data, size):
+    pieces = (data[start : start + size] for start in range(0, len(data), size))
+    return SimpleNamespace(recv=lambda _: next(pieces, b""))
+
+
+@given(st.integers(1, 600), st.integers(1, 600))
+def test_the_name_in_a_handshake_is_found_however_it_is_split(record_size, read_size):
+    sent, context = ssl.MemoryBIO(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with contextlib.suppress(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="API.test").do_handshake()
+    hello = sent.read()[5:]
+    parts = (hello[start : start + record_size] for start in range(0, len(hello), record_size))
+    records = b"".join(b"\x16\x03\x01" + len(part).to_bytes(2) + part for part in parts)
+    assert tls.read_hello(arriving(records, read_size), b"") == (records, "api.test")
+
+
+@given(st.binary(max_size=200))
+def test_no_bytes_upset_the_reading_of_a_handshake(data):
+    records = b"\x16\x03\x01" + len(data).to_bytes(2) + data
+    assert tls.read_hello(arriving(records, 1000), b"")[0] == records
 
 
 def test_the_real_server_is_verified_before_it_is_sent_anything(guest, tls_server, resolver):

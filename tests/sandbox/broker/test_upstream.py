@@ -10,7 +10,7 @@ import pytest
 
 from fumehood import Policy, PolicyError, Sandbox
 from fumehood.server import ceiling
-from fumehood.server.http.models import Narrowing
+from fumehood.server.refusal import Refusal
 from tests.sandbox.broker.guest import fetch
 from tests.sandbox.servers import web_server
 
@@ -130,9 +130,8 @@ def test_a_file_takes_the_password_from_the_environment(tmp_path, monkeypatch):
 @pytest.mark.parametrize("asked", ["http://127.0.0.1:1", None, []])
 def test_a_daemons_client_can_neither_set_nor_drop_nor_see_it(asked):
     operators = Policy(allow_hosts="api.test", upstream_proxy="proxy.test:3128")
-    with pytest.raises(PolicyError):
-        operators._narrowed({"upstream_proxy": asked})
-    assert "upstream_proxy" not in Narrowing.model_fields
+    with pytest.raises(Refusal):
+        ceiling.narrow(operators, {"upstream_proxy": asked})
     narrowed = ceiling.narrow(operators, {"allow_hosts": ["api.test:443"]})
     assert narrowed.upstream_proxy == operators.upstream_proxy
     assert "proxy.test" not in json.dumps(ceiling.public(operators))

@@ -129,6 +129,11 @@ class _Connection:
             plain = url._replace(scheme="http")
             _answer(GuestHttp(self._client, first), lambda guest: self._tunnelled(guest, plain))
             return
+        first, named = tls.read_hello(self._client, first)
+        if named not in (None, url.host):
+            self._deny(outer, url, tunnel.mismatch(url, "TLS handshake", str(named)))
+            self._client.sendall(tls.UNRECOGNISED_NAME)
+            return
         assert self._sandbox.authority
         stream = tls.TlsStream(self._client, self._sandbox.authority.context_for(url.host), first)
         try:
@@ -138,10 +143,6 @@ class _Connection:
                 f"{url.authority}: a program broke off TLS with the broker, which answers there to "
                 "apply secrets, methods or paths. Have it trust the file in $SSL_CERT_FILE."
             )
-            if stream.named in (None, url.host):
-                return
-        if stream.named not in (None, url.host):
-            self._deny(outer, url, tunnel.mismatch(url, "TLS handshake", str(stream.named)))
             return
         inner = GuestHttp(stream)
         _answer(inner, lambda guest: self._tunnelled(guest, url))

@@ -41,7 +41,8 @@ class Scrubber:
             self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
 
     def scrub(self, data: bytes) -> bytes:
-        if not self.active:
+        # Plain searches are many times faster than the pattern, and most data holds no value.
+        if not (self.active and any(each in data for each in self._spellings)):
             return data
         return self._pattern.sub(lambda match: self._spellings[match[0]], data)
 

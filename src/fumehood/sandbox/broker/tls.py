@@ -1,5 +1,6 @@
 """The server's end of a guest's TLS."""
 
+import io
 import socket
 import ssl
 from collections.abc import Callable
@@ -9,22 +10,19 @@ from typing import TypeVar
 from fumehood.sandbox.broker.transport import CHUNK
 
 HANDSHAKE = b"\x16"  # The first byte of every TLS connection, and of no HTTP request.
+UNRECOGNISED_NAME = b"\x15\x03\x03\x00\x02\x02\x70"  # The fatal alert, as a whole record.
+_RECORD_HEAD, _MESSAGE_HEAD, _VERSION_AND_RANDOM = 5, 4, 34
+_SERVER_NAME = b"\0\0"
 
 _T = TypeVar("_T")
-
-
-class _Session(ssl.SSLObject):
-    named: str | None = None  # The host that the client asked for, by SNI.
 
 
 def server_context() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.options |= ssl.OP_NO_RENEGOTIATION
-    context.num_tickets = 0  # So that each connection names its host anew.
+    context.num_tickets = 0
     context.set_alpn_protocols(["http/1.1"])
-    context.sslobject_class = _Session
-    context.sni_callback = lambda session, name, _: setattr(session, "named", name)
     return context
 
 
@@ -36,10 +34,6 @@ class TlsStream:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._incoming.write(received)
         self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
-
-    @property
-    def named(self) -> str | None:
-        return _name_in(self._session)
 
     def handshake(self) -> None:
         self._drive(self._session.do_handshake)
@@ -78,23 +72,37 @@ class TlsStream:
 
 
 def read_hello(client: socket.socket, received: bytes) -> tuple[bytes, str | None]:
-    """Read a ClientHello without answering it. Returns its bytes, and the host that it names."""
-    context, incoming = server_context(), ssl.MemoryBIO()
-    session = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
-    data = received
-    while data and len(received) <= CHUNK:
-        incoming.write(data)
-        try:
-            session.do_handshake()
-        except ssl.SSLWantReadError:
-            if _name_in(session):
-                break
-            received += (data := client.recv(CHUNK))
-        except ssl.SSLError:  # As it must, once it has the whole: this context has no certificate.
+    """Read a ClientHello without answering it. Returns all that was read, and the host it names.
+
+    `ssl` could tell the name only in mid-handshake, and prints a malformed one to our stderr.
+    """
+    hello, start = b"", 0
+    while len(hello) < _MESSAGE_HEAD + int.from_bytes(hello[1:_MESSAGE_HEAD]):
+        body = start + _RECORD_HEAD
+        end = body + int.from_bytes(received[body - 2 : body])
+        if end <= len(received):  # The message may be spread over several records.
+            hello, start = hello + received[body:end], end
+        elif len(received) <= CHUNK and (data := client.recv(CHUNK)):
+            received += data
+        else:
             break
-    return received, _name_in(session)
+    return received, _server_name(hello)
 
 
-def _name_in(session: ssl.SSLObject) -> str | None:
-    assert isinstance(session, _Session)
-    return session.named.lower().removesuffix(".") if session.named else None
+def _server_name(hello: bytes) -> str | None:
+    """The layout is in RFC 8446, section 4.1.2, and RFC 6066, section 3."""
+    fields = io.BytesIO(hello[_MESSAGE_HEAD + _VERSION_AND_RANDOM :])
+    for length_size in (1, 2, 1):  # The session's id, the ciphers and the compression methods.
+        _vector(fields, length_size)
+    extensions = _vector(fields, 2)
+    while kind := extensions.read(2):
+        extension = _vector(extensions, 2)
+        if kind == _SERVER_NAME:
+            names = _vector(extension, 2)
+            names.read(1)  # Its type, of which there is only one.
+            return _vector(names, 2).read().decode("latin-1").lower().removesuffix(".") or None
+    return None
+
+
+def _vector(source: io.BytesIO, length_size: int) -> io.BytesIO:
+    return io.BytesIO(source.read(int.from_bytes(source.read(length_size))))

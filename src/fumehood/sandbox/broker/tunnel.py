@@ -5,13 +5,15 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from fumehood.sandbox.broker import destination, transport
+from fumehood.sandbox.broker import destination, tls, transport
 from fumehood.sandbox.broker.destination import Url
-from fumehood.sandbox.broker.guest_http import GuestHttp
+from fumehood.sandbox.broker.guest_http import GuestHttp, printable
 from fumehood.sandbox.broker.task import Decision, Denied, over
 from fumehood.sandbox.broker.transport import CHUNK, header, without
 from fumehood.sandbox.policy import hosts
 from fumehood.sandbox.policy.model import Policy
+
+_LONGEST_NAME = 260
 
 
 def is_inspected(policy: Policy, host: str, port: int) -> bool:
@@ -70,8 +72,6 @@ def _checked_opening(policy: Policy, url: Url, client: socket.socket, data: byte
     """Two names may share a server. A tunnel to one must not ask for another that has rules."""
     if not policy._reads_requests:
         return data
-    from fumehood.sandbox.broker import tls
-
     if (data := data or client.recv(CHUNK)).startswith(tls.HANDSHAKE):
         data, named = tls.read_hello(client, data)
         if named and named != url.host and is_inspected(policy, named, url.port):
@@ -80,7 +80,7 @@ def _checked_opening(policy: Policy, url: Url, client: socket.socket, data: byte
 
 
 def mismatch(url: Url, where: str, named: str) -> Denied:
-    place = hosts.authority(url.host, url.port)
+    place, named = hosts.authority(url.host, url.port), printable(named[:_LONGEST_NAME])
     return Denied(
         "allow_hosts", f"allow_hosts admitted a tunnel to {place}, but its {where} names {named}"
     )
