@@ -1,229 +1,234 @@
-"""Holds a daemon of our own under load on loopback, and then fills it with idle sessions.
+"""Four users share a daemon of our own on loopback, and one of them is hostile.
 
-A tenth of the clients are hostile. Exits 1 if an answer is wrong or crossed, health stops
-answering, the daemon's memory, descriptors or processes grow, or the sessions do not fit.
+Quiet and hostile spells alternate, so that a change in the machine's load touches both. Exits 1 if
+an answer is wrong or crossed, a health check fails, or the 95th percentile of an honest user, or of
+a spell, is over three times its quiet figure.
 """
 
 import argparse
-import http.client
-import itertools
+import json
 import math
+import random
 import secrets
-import statistics
+import subprocess
 import sys
-import threading
+import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
 
-import psutil
+import httpx
+from daemon_leaks import HONEST
+from hostile_user import CLIENTS
 
-from fumehood import FumehoodError, client
+from fumehood import FumehoodError, Result, client
+from fumehood._base import proc
 from fumehood.backends.ours.daemon import Daemon
+from fumehood.server import tokens_file
 
-MB = 10**6
-# 3 GB for 500.
-BYTES_PER_SESSION = 6 * MB
-# The allocator keeps a little for each thread of the daemon.
-MEMORY_SLACK = 24 * MB
+HONEST_USERS = ("alice", "bob", "carol")
+MOST_SLOWDOWN = 3
+MEAN_PAUSE = 0.06
 HEALTH_SECONDS = 5
-SETTLE_SECONDS = 60
-# By the status that must end it: the program, and its limits.
-ATTACKS = {
-    "timeout": ("while True: pass", {"timeout": 1}),
-    "memory": ("hoard = []\nwhile True: hoard.append(bytearray(1 << 20))", {}),
-    "output": ("while True: print('x' * 65536)", {}),
+# All at once, the attacks use up each other's share. So each kind also gets a spell of its own.
+SPELLS = {
+    "requests": ["spinners", "many_runs", "others_ids", "sessions", "idle_connections"],
+    "outputs": ["spinners", "memory", "floods", "slow_readers"],
+    "bodies": ["spinners", "big_bodies"],
+    "all": list(CLIENTS),
 }
-HONEST = """\
-import os
-assert "left" not in globals() and not os.listdir("/tmp")
-left = open("/tmp/left", "w").write(nonce)
-print(nonce)
-nonce[::-1]
-"""
 
 
-class Usage(NamedTuple):
-    memory: int
-    descriptors: int
-    processes: int
+class Honest:
+    """Takes turns at a fresh run, a streamed one, a run in a session and one that calls a tool."""
 
+    def __init__(self, name: str, url: str, token: str, stack: ExitStack) -> None:
+        self.name, self._where = name, {"url": url, "token": token}
+        self._nonce, self._turn, self._count = "", 0, 0
+        where: dict[str, Any] = self._where
+        self._box = stack.enter_context(
+            client.Sandbox(tools={"mine": lambda: self._nonce}, **where)
+        )
+        self._box.run(f"mine, count = {name!r}, 0")
+        self._api = stack.enter_context(_api(url, token))
+        (session,) = self._paths("sessions")
+        self._api.post(f"{session}/snapshots").raise_for_status()
+        self.paths = self.owned()
 
-@dataclass
-class Tally:
-    latencies: list[float] = field(default_factory=list)
-    attacks: list[str] = field(default_factory=list)
-    health: list[float] = field(default_factory=list)
-    wrong: list[str] = field(default_factory=list)
-    unhealthy: list[str] = field(default_factory=list)
+    def owned(self) -> list[str]:
+        return self._paths("sessions") + self._paths("snapshots")
 
-
-def usage(daemon: Daemon) -> Usage:
-    """Of the daemon and its fork parent. Kept connections are the clients' doing, so left out."""
-    process = psutil.Process(daemon.process.pid)
-    own = [process, *process.children()]
-    descriptors = sum(each.num_fds() for each in own) - len(process.net_connections("tcp"))
-    memory = sum(each.memory_info().rss for each in own)
-    return Usage(memory, descriptors, 1 + len(process.children(recursive=True)))
-
-
-def at_rest(daemon: Daemon) -> Usage:
-    """Once the last workers have gone, and the counts have stood still for a second."""
-    seen = [usage(daemon)]
-    deadline = time.monotonic() + SETTLE_SECONDS
-    while time.monotonic() < deadline and (len(seen) < 5 or len({u[1:] for u in seen[-5:]}) > 1):
-        time.sleep(0.25)
-        seen.append(usage(daemon))
-    return seen[-1]
-
-
-def honest(where: dict[str, Any], tally: Tally, turn: int) -> None:
-    """Mostly single runs; now and then a stream, or a session with a tool of its own."""
-    nonce, start = secrets.token_hex(16), time.perf_counter()
-    if turn % 10 == 0:
-        with client.Sandbox(tools={"mine": lambda: nonce}, **where) as box:
-            box.run("nonce = call_tool('mine')")
-            result = box.run(HONEST)
-    elif turn % 10 == 1:
+    def ask(self) -> str | None:
+        """What was wrong with the answer, if anything."""
+        self._nonce = nonce = f"{self.name}-{secrets.token_hex(16)}"
+        self._turn += 1
+        where: dict[str, Any] = self._where
         heard: list[bytes] = []
-        listen = {"on_output": lambda _, data: heard.append(data)}
-        result = client.run(HONEST, inputs={"nonce": nonce}, **listen, **where)
-        if b"".join(heard) != result.stdout_bytes:
-            tally.wrong.append(f"the stream for {nonce} was {heard!r:.200}")
-    else:
-        result = client.run(HONEST, inputs={"nonce": nonce}, **where)
-        tally.latencies.append(time.perf_counter() - start)
-    if (result.stdout, result.stderr, result.value) != (f"{nonce}\n", "", nonce[::-1]):
-        tally.wrong.append(f"for {nonce}: {result!r:.400}")
+        expected: object = nonce[::-1]
+        result: Result
+        if self._turn % 4 == 0:
+            result = client.run(HONEST, inputs={"nonce": nonce}, **where)
+        elif self._turn % 4 == 1:
+            listen = {"on_output": lambda _, data: heard.append(data)}
+            result = client.run(HONEST, inputs={"nonce": nonce}, **listen, **where)
+            if b"".join(heard) != result.stdout_bytes:
+                return f"the stream for {nonce} was {heard!r:.200}"
+        else:
+            source = "nonce" if self._turn % 4 == 2 else "call_tool('mine')"
+            code = f"print({source})\ncount += 1\n[mine, count]"
+            result = self._box.run(code, inputs={"nonce": nonce})
+            self._count += 1
+            expected = [self.name, self._count]
+        right = (result.stdout, result.stderr, result.value) == (f"{nonce}\n", "", expected)
+        return None if right else f"for {nonce}: {result!r:.400}"
+
+    def _paths(self, kind: str) -> list[str]:
+        return [f"/v1/{kind}/{each['id']}" for each in self._api.get(f"/v1/{kind}").json()[kind]]
 
 
-def hostile(where: dict[str, Any], tally: Tally, turn: int) -> None:
-    status = list(ATTACKS)[turn % len(ATTACKS)]
-    result = client.run(*ATTACKS[status], **where)
-    tally.attacks.append(status)
-    if result.status != status or result.stdout.strip("x\n"):
-        tally.wrong.append(f"expected {status}, got {result.status}: {result.reason}")
+class Bench:
+    def __init__(self, daemon: Daemon, tokens: dict[str, str], stack: ExitStack) -> None:
+        self._daemon, self._hostile_token = daemon, tokens["mallory"]
+        self._hostile_api = stack.enter_context(_api(daemon.url, self._hostile_token))
+        self._stranger = stack.enter_context(httpx.Client(trust_env=False, timeout=HEALTH_SECONDS))
+        self.honest = [Honest(name, daemon.url, tokens[name], stack) for name in HONEST_USERS]
+        # By spell and client.
+        self.seconds: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+        self.wrong: list[str] = []
+        self.attacks: Counter[str] = Counter()
+
+    def spell(self, kind: str, seconds: float) -> None:
+        end = time.monotonic() + seconds
+
+        def keep_on(name: str, ask: Callable[[], str | None]) -> None:
+            pauses = random.Random(name)
+            while time.monotonic() < end or not self.seconds[kind, name]:
+                time.sleep(pauses.uniform(0, 2 * MEAN_PAUSE))
+                start = time.perf_counter()
+                try:
+                    problem = ask()
+                except (FumehoodError, httpx.HTTPError) as error:
+                    problem = repr(error)
+                self.seconds[kind, name].append(time.perf_counter() - start)
+                self.wrong += [f"{name}: {problem}"] if problem else []
+
+        clients = {each.name: each.ask for each in self.honest} | {"/health": self._health}
+        with ThreadPoolExecutor(len(clients)) as threads:
+            list(threads.map(keep_on, clients, clients.values()))
+
+    @contextmanager
+    def under_attack(self, attacks: list[str]) -> Iterator[None]:
+        target = {
+            "port": httpx.URL(self._daemon.url).port,
+            "token": self._hostile_token,
+            "theirs": [path for each in self.honest for path in each.paths],
+            "attacks": attacks,
+        }
+        command = [sys.executable, Path(__file__).with_name("hostile_user.py")]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as hostile:
+            assert hostile.stdin
+            assert hostile.stdout
+            print(json.dumps(target), file=hostile.stdin, flush=True)
+            hostile.stdout.readline()
+            print("go", file=hostile.stdin, flush=True)
+            yield
+            hostile.stdin.close()
+            report = json.loads(hostile.stdout.read())
+        self.attacks += report["checked"]
+        self.wrong += report["wrong"]
+        self._clear_up()
+
+    def _clear_up(self) -> None:
+        """So that the next quiet spell is quiet."""
+        theirs = {path for each in self.honest for path in each.paths}
+        for session in self._hostile_api.get("/v1/sessions").json()["sessions"]:
+            if (path := f"/v1/sessions/{session['id']}") in theirs:
+                self.wrong.append(f"the hostile user's list has {path}")
+            self._hostile_api.delete(path)
+        time.sleep(2)
+
+    def _health(self) -> str | None:
+        status = self._stranger.get(f"{self._daemon.url}/health").status_code
+        return None if status == 200 else f"status {status}"
 
 
-def check_health(where: dict[str, Any], tally: Tally, turn: int) -> None:
-    address = where["url"].removeprefix("http://")
-    connection = http.client.HTTPConnection(address, timeout=HEALTH_SECONDS)
-    start = time.perf_counter()
-    try:
-        connection.request("GET", "/health")
-        if (status := connection.getresponse().status) != 200:
-            tally.unhealthy.append(f"status {status}")
-    except (OSError, http.client.HTTPException) as error:
-        tally.unhealthy.append(repr(error))
-    connection.close()
-    tally.health.append(time.perf_counter() - start)
-    time.sleep(0.1)
+def _api(url: str, token: str) -> httpx.Client:
+    headers = {"Authorization": f"Bearer {token}"}
+    return httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120)
 
 
-def load(daemon: Daemon, clients: int, seconds: float) -> Tally:
-    where, tally = {"url": daemon.url, "token": daemon.token}, Tally()
-    over = threading.Event()
-
-    def keep_on(number: int, act: Callable[[dict[str, Any], Tally, int], None]) -> None:
-        for turn in itertools.count(number):
-            try:
-                act(where, tally, turn)
-            except FumehoodError as error:
-                tally.wrong.append(str(error))
-            if over.is_set() and turn >= number + len(ATTACKS) - 1:
-                return
-
-    enemies = math.ceil(clients / 10)
-    roles = [*[hostile] * enemies, *[honest] * (clients - enemies), check_health]
-    with ThreadPoolExecutor(len(roles)) as threads:
-        ends = threads.map(keep_on, range(len(roles)), roles)
-        try:
-            time.sleep(seconds)
-        finally:
-            over.set()
-        list(ends)
-    return tally
+def percentile(seconds: list[float], rank: float) -> float:
+    """In milliseconds, by the nearest rank."""
+    return sorted(seconds)[math.ceil(rank / 100 * len(seconds)) - 1] * 1000
 
 
-def idle_sessions(daemon: Daemon, count: int) -> tuple[int, bool]:
-    """The memory of the daemon with all its workers, and whether each session kept its state."""
-    with ExitStack() as sessions:
-        boxes = []
-        for number in range(count):
-            boxes.append(sessions.enter_context(client.Sandbox(url=daemon.url, token=daemon.token)))
-            boxes[-1].run("mine = number", inputs={"number": number})
-        process = psutil.Process(daemon.process.pid)
-        memory = sum(map(share_of_memory, [process, *process.children(recursive=True)]))
-        return memory, [box.run("mine").value for box in boxes] == list(range(count))
+def measure(spells: list[str], seconds: float) -> tuple[Bench, int]:
+    """Also returns the daemon's peak memory in bytes."""
+    with ExitStack() as stack:
+        path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/tokens.toml"
+        tokens = {name: tokens_file.add(path, name) for name in (*HONEST_USERS, "mallory")}
+        arguments = ["serve", "--port", "0", "--tokens", path, "--timeout", "120"]
+        daemon = stack.enter_context(Daemon(arguments))
+        greeting = daemon.errors()
+        bench = Bench(daemon, tokens, stack)
+        bench.spell("warming", min(seconds, 1))
+        for spell in spells:
+            bench.spell("quiet", seconds / 3)
+            with bench.under_attack(SPELLS[spell]):
+                bench.spell(spell, seconds)
+        for each in bench.honest:
+            if each.owned() != each.paths:
+                bench.wrong.append(f"{each.name} had {each.paths}, and has {each.owned()}")
+        if errors := daemon.errors().removeprefix(greeting):
+            bench.wrong.append(f"the daemon's log: {errors[:1000]}")
+        return bench, proc.numbers(f"/proc/{daemon.process.pid}/status")["VmHWM"] << 10
 
 
-def share_of_memory(process: psutil.Process) -> int:
-    """Its proportional share of pages, and its page tables, which that figure leaves out."""
-    with suppress(psutil.NoSuchProcess), open(f"/proc/{process.pid}/status") as status:
-        tables = sum(int(line.split()[1]) << 10 for line in status if line.startswith("VmPTE"))
-        return int(process.memory_full_info().pss) + tables
-    return 0
-
-
-def measure(clients: int, seconds: float, sessions: int) -> list[tuple[bool, str]]:
-    with Daemon(["serve", "--port", "0", "--max-sessions", str(sessions + clients)]) as daemon:
-        # Threads and caches come with the first load. A leak would come with every load.
-        first = load(daemon, clients, seconds / 5)
-        before = at_rest(daemon)
-        tally = load(daemon, clients, seconds)
-        after = at_rest(daemon)
-        memory, kept = idle_sessions(daemon, sessions)
-        emptied, errors = at_rest(daemon), daemon.errors()
-    wrong, unhealthy = first.wrong + tally.wrong, first.unhealthy + tally.unhealthy
-    attacks = Counter(tally.attacks)
-    budget = max(sessions, 50) * BYTES_PER_SESSION  # A few cannot bear the daemon's own share.
-    return [
-        (
-            not wrong and bool(tally.latencies) and len(attacks) == len(ATTACKS),
-            f"answers: {len(wrong)} wrong {wrong[:3] or ''}; {len(tally.latencies)} plain runs, "
-            f"median {statistics.median(tally.latencies or [0]) * 1000:.0f} ms; "
-            f"attacks stopped: {dict(attacks)}",
-        ),
-        (
-            not unhealthy,
-            f"health: {len(unhealthy)} of {len(tally.health)} checks failed {unhealthy[:3] or ''}; "
-            f"slowest {max(tally.health) * 1000:.0f} ms",
-        ),
-        (
-            after.memory <= before.memory + MEMORY_SLACK,
-            f"memory: {before.memory / MB:.0f} MB before, {after.memory / MB:.0f} MB after",
-        ),
-        *(
-            (
-                max(later) <= earlier,
-                f"{name}: {earlier} before, {later[0]} after, {later[1]} after the sessions",
-            )
-            for name, earlier, *later in list(
-                zip(Usage._fields, before, after, emptied, strict=True)
-            )[1:]
-        ),
-        (memory <= budget, f"{sessions} idle sessions: {memory / MB:.0f} of {budget // MB} MB"),
-        (kept, "each session kept its own state"),
-        (not errors, f"the daemon's log: {errors[:1000] or 'empty'}"),
-    ]
+def show_row(bench: Bench, label: str, spells: list[str], clients: Sequence[str]) -> float:
+    """Returns the ratio of the two 95th percentiles."""
+    quiet = [each for name in clients for each in bench.seconds["quiet", name]]
+    hostile = [each for name in clients for spell in spells for each in bench.seconds[spell, name]]
+    row = f"{label:12}"
+    for seconds, ranks in ((quiet, (50, 95)), (hostile, (50, 95, 100))):
+        row += f"{len(seconds):8}" + "".join(f"{percentile(seconds, n):8.1f}" for n in ranks)
+    ratio = percentile(hostile, 95) / percentile(quiet, 95)
+    print(f"{row}{ratio:8.2f}")
+    return ratio
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--sessions", type=int, default=500)
+    parser.add_argument("--seconds", type=float, default=15, help="of each hostile spell")
+    parser.add_argument("--spell", action="append", choices=SPELLS, help="only these")
+    parser.add_argument("--untimed", action="store_true", help="judge the answers alone")
     flags = parser.parse_args()
-    if not (2 <= flags.clients <= 256 and 0 < flags.seconds <= 3600 and 0 < flags.sessions <= 5000):
-        parser.error("the limits are 2 to 256 clients, 3600 seconds and 5000 sessions")
-    print(f"{flags.clients} clients for {flags.seconds:g} s", flush=True)
-    findings = measure(flags.clients, flags.seconds, flags.sessions)
+    if not 0 < flags.seconds <= 3600:
+        parser.error("a spell lasts up to 3600 seconds")
+    spells = flags.spell or list(SPELLS)
+    bench, peak = measure(spells, flags.seconds)
+    print(f"{'':12}{'quiet, ms':>24}{'hostile, ms':>32}")
+    columns = ("count", "median", "p95", "count", "median", "p95", "worst", "ratio")
+    print(" " * 12 + "".join(f"{each:>8}" for each in columns))
+    ratios = [show_row(bench, name, spells, [name]) for name in HONEST_USERS]
+    ratios += [show_row(bench, f"in {spell}", [spell], HONEST_USERS) for spell in spells]
+    show_row(bench, "/health", spells, ["/health"])
+    print("the hostile user's answers:", ", ".join(f"{n} {k}" for k, n in bench.attacks.items()))
+    print(f"the daemon's peak memory: {peak / 10**6:.0f} MB")
+    findings = [(not bench.wrong, f"{len(bench.wrong)} wrong or crossed {bench.wrong[:3] or ''}")]
+    if not flags.untimed:
+        missing = {name for spell in spells for name in SPELLS[spell] if not bench.attacks[name]}
+        worst = max(ratios)
+        findings += [
+            (not missing, f"attacks that got no answer in time: {', '.join(missing) or 'none'}"),
+            (worst <= MOST_SLOWDOWN, f"p95 is {worst:.2f} times quiet, of {MOST_SLOWDOWN} allowed"),
+        ]
     for held, words in findings:
-        print("ok    " if held else "FAILED", words.replace(" ;", ";"))
+        print("ok    " if held else "FAILED", words)
     return 0 if all(held for held, _ in findings) else 1
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.bench.measuring import UNDER_ANY_LOAD, measure, need, verdicts
 from tests.server.daemons import Served
 
-LOAD = Path(__file__).parents[2] / "benchmarks" / "daemon_load.py"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 CHECKS = (
     "not_a_server_error,status_code_conformance,"
     "content_type_conformance,response_schema_conformance"
@@ -45,11 +45,18 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         assert daemon.errors() == ""
 
 
-def test_a_small_load_with_hostile_clients():
+@pytest.mark.parametrize(
+    "command",
+    [
+        "daemon_leaks.py --clients 8 --seconds 2 --sessions 20",
+        "daemon_load.py --spell all --seconds 3 --untimed",
+    ],
+)
+def test_a_small_load_with_hostile_clients(command):
     for module in ("psutil", "fastapi"):
         pytest.importorskip(module)
-    flags = ["--clients", "8", "--seconds", "2", "--sessions", "20"]
-    done = subprocess.run([sys.executable, LOAD, *flags], capture_output=True, text=True)
+    script, *flags = command.split()
+    done = subprocess.run([sys.executable, BENCHMARKS / script, *flags], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -36,8 +36,9 @@ class ClientProgram(Program):
     def _write(self, request: dict[str, object]) -> bytes:
         meter, written = ThreadMeter(users.current().pace), []
         for piece in pieces(request | {"inputs": self.inputs}, exact=True):
+            if written:
+                meter.rest()
             written.append(piece)
-            meter.rest()
         return b"".join(written)
 
 

@@ -1,7 +1,8 @@
 """Shares out the daemon's own time, which Python's one interpreter lock makes scarce.
 
-A user's load is the processor time that the daemon has lately spent on them. While others are
-active, a user who is over their part waits: before a request, and between the pieces of a body.
+A user's load is the time that the daemon has lately spent on them, by the clock, since that is what
+others wait. While others are active, a user who is over their part waits: before a request, and
+between the pieces of a body.
 """
 
 import asyncio
@@ -15,7 +16,9 @@ from typing import Any
 _MEMORY_SECONDS = 1.0
 _ACTIVE_SECONDS = 2.0
 # What the active users may take between them before any has to wait.
-_ALLOWANCE = 0.5
+_ALLOWANCE = 0.4
+# A user who asks one small thing at a time takes turns with the others anyway, so may have more.
+_MODEST_FACTOR = 3
 # Above the allowance, how far one may get ahead of the least loaded. So when all are busy, none
 # waits, and the daemon is used in full.
 _LEAD = 1.25
@@ -47,7 +50,7 @@ class Pace:
         since = time.monotonic() - _ACTIVE_SECONDS
         return [each for each in self.peers if each._charged > since and each is not self]
 
-    def delay(self) -> float:
+    def delay(self, *, modest: bool = False) -> float:
         """The seconds to sleep before asking again, or 0."""
         if not (rivals := self.rivals()):
             return 0
@@ -56,16 +59,17 @@ class Pace:
             _ALLOWANCE / (self.weight + sum(each.weight for each in rivals)),
             _LEAD * min(each._load_at(now) / each.weight for each in rivals),
         )
+        allowed *= _MODEST_FACTOR if modest else 1
         if (load := self._load_at(now)) <= allowed:
             return 0
         return min(_MEMORY_SECONDS * math.log(load / allowed) + 0.001, _LONGEST_NAP)
 
-    async def wait(self) -> None:
+    async def wait(self, *, modest: bool = False) -> None:
         """One at a time, so that each sees what the one before it cost."""
-        if self._line.locked() or self.delay():
+        if self._line.locked() or self.delay(modest=modest):
             async with self._line:
                 await asyncio.sleep(0)
-                while seconds := self.delay():
+                while seconds := self.delay(modest=modest):
                     await asyncio.sleep(seconds)
 
     def timed(self, work: Coroutine[Any, Any, None]) -> Awaitable[None]:
@@ -80,13 +84,13 @@ class ThreadMeter:
     """For long work in a thread, which calls `rest` every millisecond or so."""
 
     def __init__(self, pace: Pace) -> None:
-        self._pace, self._since = pace, time.thread_time()
+        self._pace, self._since = pace, time.monotonic()
 
     def rest(self) -> None:
-        self._pace.charge(time.thread_time() - self._since)
+        self._pace.charge(time.monotonic() - self._since)
         while seconds := self._pace.delay():
             time.sleep(seconds)
-        self._since = time.thread_time()
+        self._since = time.monotonic()
 
 
 class _Timed:
@@ -98,14 +102,14 @@ class _Timed:
     def __await__(self) -> Generator[Any, None, None]:
         thrown: BaseException | None = None
         while True:
-            start = time.thread_time()
+            start = time.monotonic()
             try:
                 awaited = self._work.send(None) if thrown is None else self._work.throw(thrown)
             except StopIteration:
                 return
             finally:
                 thrown = None
-                self._pace.charge(time.thread_time() - start)
+                self._pace.charge(time.monotonic() - start)
             try:
                 yield awaited
             except BaseException as error:

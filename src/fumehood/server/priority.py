@@ -1,7 +1,10 @@
-"""Shares the processors among users' guests, by niceness, which needs no privilege or cgroup.
+"""Shares the processors among users' guests, in ways that need no privilege or cgroup.
 
 The kernel shares by process, so a user with eight runs would get eight times the time of a user
 with one. Here each of the eight is made so much nicer that together they weigh as one.
+
+Even the nicest process finishes its time slice before one that wakes may run, and a short request
+wakes a dozen times. So while somebody has only short runs, long ones are kept off some processors.
 """
 
 import math
@@ -34,6 +37,16 @@ def set_niceness(pid: int, steps: int) -> None:
     for thread in _threads_below(pid):
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, thread, value)
+
+
+def set_confined(pid: int, confined: bool) -> None:
+    """Keeps a worker off a quarter of the daemon's processors, or lets it back onto them."""
+    processors = sorted(os.sched_getaffinity(0))
+    if confined and len(processors) > 1:
+        del processors[: math.ceil(len(processors) / 4)]
+    for thread in _threads_below(pid):
+        with suppress(OSError):
+            os.sched_setaffinity(thread, processors)
 
 
 def _threads_below(pid: int) -> Iterator[int]:

@@ -45,7 +45,7 @@ class Job:
     _box: Session | None = field(default=None, init=False)
     _spent: Session | None = field(default=None, init=False)
     _began: float = field(default=0, init=False)
-    _niceness: int = field(default=0, init=False)
+    _priority: tuple[int, bool] = field(default=(0, False), init=False)
 
     def perform(self, box: Session, *, last: bool) -> Result:
         self._box, self._began = box, time.monotonic()
@@ -55,17 +55,23 @@ class Job:
             return box.execute(self.work, self.stdin, self.timeout, self.on_output)
         finally:
             self._box = None
-            if self._niceness and not last and box.alive:
-                priority.set_niceness(box.worker.pid, 0)
+            if not last:
+                self._set_priority(box, 0, confined=False)
 
-    def give_way(self, runs: int, relative_weight: float) -> None:
+    @property
+    def long(self) -> bool:
+        return bool(self._box) and time.monotonic() - self._began > priority.LONG_SECONDS
+
+    def give_way(self, niceness: int, *, confined: bool) -> None:
         """To other users' guests. A native sandbox has the lowest priority from its start."""
         if (box := self._box) and "wasm" in box.worker.walls:
-            long = time.monotonic() - self._began > priority.LONG_SECONDS
-            steps = priority.niceness(runs, relative_weight, long=long)
-            if steps != self._niceness and box.alive:
-                self._niceness = steps
-                priority.set_niceness(box.worker.pid, steps)
+            self._set_priority(box, niceness, confined=confined)
+
+    def _set_priority(self, box: Session, niceness: int, *, confined: bool) -> None:
+        if (niceness, confined) != self._priority and box.alive:
+            self._priority = niceness, confined
+            priority.set_niceness(box.worker.pid, niceness)
+            priority.set_confined(box.worker.pid, confined)
 
     def stop(self) -> None:
         self.work.cancelled = True
@@ -215,14 +221,16 @@ class Queue:
         self._next_look = None
         if self.running:
             self._look_soon()
-        for user, lane in self._lanes.items():
-            if not lane.running:
-                continue
-            user.pace.charge(0)  # One whose guests are running is active.
-            if rivals := user.pace.rivals():
-                weight = user.pace.weight / max(each.weight for each in (user.pace, *rivals))
-                for job in lane.running:
-                    job.give_way(len(lane.running), weight)
+        busy = {user.pace: lane.running for user, lane in self._lanes.items() if lane.running}
+        computing = {pace for pace, jobs in busy.items() if any(job.long for job in jobs)}
+        for pace, jobs in busy.items():
+            pace.charge(0)  # One whose guests are running is active.
+            rivals = pace.rivals()
+            weight = pace.weight / max(each.weight for each in (pace, *rivals))
+            make_room = not computing.issuperset(rivals)
+            for job in jobs:
+                niceness = priority.niceness(len(jobs), weight, long=job.long) if rivals else 0
+                job.give_way(niceness, confined=make_room and pace in computing)
 
     def _work(self, job: Job, work: Callable[[], T], outcome: asyncio.Future[T]) -> None:
         tell = outcome.get_loop().call_soon_threadsafe

@@ -23,6 +23,8 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _BODY_SECONDS = 60
 # Large bodies share a budget. Small ones, such as a cancellation, always get through.
 _SMALL = 1 << 16
+# A modest user has at most a run and an answer to it under way, and gets short lines.
+_FEW_REQUESTS, _SHORT = 2, 1 << 12
 # Of reading a request's head and writing its answer's, which happens outside its task.
 _SECONDS_PER_REQUEST = 0.0003
 _CONTENT_POLICY = (
@@ -127,7 +129,7 @@ class _Exchange:
         if user.requests > user.share.requests:
             limit = user.at_limit(f"{user.share.requests} requests at once")
             raise Refusal("full", f"{limit}. Try again shortly.")
-        await user.pace.wait()
+        await user.pace.wait(modest=user.requests <= _FEW_REQUESTS)
         user.pace.charge(_SECONDS_PER_REQUEST)
         if scope["path"] == "/metrics" and not user.sees_metrics:
             raise Refusal("policy", "these count every user, so they need metrics = true for yours")
@@ -192,7 +194,7 @@ class _Exchange:
                 piece = body[start : start + _SMALL]
                 more = message.get("more_body") or start + _SMALL < len(body)
                 user.pace.charge(len(piece) * SECONDS_PER_BYTE)
-                await user.pace.wait()
+                await user.pace.wait(modest=len(piece) < _SHORT and user.requests <= _FEW_REQUESTS)
                 await self._send({**message, "body": piece, "more_body": more})
 
     def _check_room_for_answer(self, size: int) -> None:
