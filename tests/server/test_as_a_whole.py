@@ -56,7 +56,9 @@ def test_a_small_load_with_hostile_clients(command):
     for module in ("psutil", "fastapi"):
         pytest.importorskip(module)
     script, *flags = command.split()
-    done = subprocess.run([sys.executable, BENCHMARKS / script, *flags], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, BENCHMARKS / script, *flags], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 

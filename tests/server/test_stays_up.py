@@ -56,11 +56,15 @@ def user(name="someone", **capacity):
         pytest.param(lambda: f'{{"inputs":{{"x":[{"[]," * 4 * MANY}0]}}}}', 413, id="lists"),
         pytest.param(lambda: "[" * 10 * MANY, 413, id="depth"),
         pytest.param(lambda: "[" * 100_000, 422, id="less depth"),
-        pytest.param(lambda: f'{{"code":"","inputs":{{"x":{"[" * 600}{"]" * 600}}}}}', 422, id="deep"),
+        pytest.param(
+            lambda: f'{{"code":"","inputs":{{"x":{"[" * 600}{"]" * 600}}}}}', 422, id="deep"
+        ),
         pytest.param(lambda: f'{{"code":"","timeout":{"9" * MANY}}}', 422, id="digits"),
         pytest.param(lambda: json.dumps({"code": "", "timeout": "1" * 10 * MANY}), 422, id="text"),
         pytest.param(
-            lambda: json.dumps({"code": "", "policy": {"allow_hosts": ["é." * MANY]}}), 422, id="host"
+            lambda: json.dumps({"code": "", "policy": {"allow_hosts": ["é." * MANY]}}),
+            422,
+            id="host",
         ),
     ],
 )

@@ -96,6 +96,8 @@ class Team:
         for user in self._users.values():
             for mount in user.ceiling.mounts:
                 seen_by[mount.host].append(mount.writable)
+            if user.ceiling.workspace:
+                seen_by[user.ceiling.workspace].append(True)
         for folder, writes in seen_by.items():
             if len(writes) > 1 and any(writes):
                 _say(f"{len(writes)} users share {folder}, so they see what is written there")
