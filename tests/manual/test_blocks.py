@@ -26,7 +26,12 @@ from tests.sandbox.users import user_named
 from tests.waiting import PATIENCE
 
 INDEX = "the package index"
-EXTRAS = {"daemon.md": "fastapi", "frameworks.md": "smolagents", "mcp.md": "mcp"}
+EXTRAS = {
+    "daemon.md": "fastapi",
+    "users.md": "fastapi",
+    "frameworks.md": "smolagents",
+    "mcp.md": "mcp",
+}
 
 
 def to_run(page, *, from_index=False):

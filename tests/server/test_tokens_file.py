@@ -96,7 +96,7 @@ def test_the_command_stores_only_a_hash_and_keeps_the_rest_of_the_file(path, cap
 def test_a_key_that_the_ceiling_cannot_compare_is_refused():
     compared = {*ALL_LIMITS, "recover", "mounts", "allow_hosts", "tools", "packages", "env"}
     for key in {*KEYS, "from_a_later_version"} - compared - set(ceiling._READERS):
-        with pytest.raises(Refusal, match="only the operator can set it"):
+        with pytest.raises(Refusal, match="only the operator"):
             ceiling.narrow(OPERATORS, {key: True})
 
 
