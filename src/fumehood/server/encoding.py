@@ -34,7 +34,8 @@ class ClientProgram(Program):
     """Its inputs may be large, and the daemon has others to serve while they are written."""
 
     def _write(self, request: dict[str, object]) -> bytes:
-        meter, written = ThreadMeter(users.current().pace), []
+        meter = ThreadMeter(users.current().pace)
+        written: list[bytes] = []
         for piece in pieces(request | {"inputs": self.inputs}, exact=True):
             if written:
                 meter.rest()
