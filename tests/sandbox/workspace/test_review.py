@@ -1,0 +1,236 @@
+import json
+import os
+import pty
+import random
+import subprocess
+
+import pytest
+
+from fumehood import Policy, Sandbox, SandboxError
+from fumehood._base.cache import cache_path
+from fumehood.sandbox.api.sandbox import session_of
+from fumehood.sandbox.workspace import git_config
+from fumehood.sandbox.workspace.opening import open_workspace
+from tests.sandbox.support import COMMAND
+from tests.sandbox.workspace.projects import contents, git, sh, write
+
+
+def kinds(changes):
+    return {each.path: each.kind for each in changes if not each.path.startswith(".git/")}
+
+
+def test_the_host_is_untouched_until_apply(native, project):
+    before = contents(project)
+    box = native(workspace=project, review=True)
+    sh(box, "git status; touch main.py; cp main.py x; mv x main.py")
+    assert box.changes() == []
+    sh(box, "git mv docs manual; echo 2 > main.py; ln -s main.py link; mkdir empty")
+    sh(box, "git add -A; git commit -qm second")
+    assert contents(project) == before
+    assert kinds(box.changes()) == {
+        "docs/a.txt": "deleted",
+        "manual/a.txt": "added",
+        "main.py": "changed",
+        "link": "added",
+        "empty/": "added",
+    }
+    os.utime(project / "main.py")
+    git(project, "status")  # It writes the index anew, which is no conflict.
+    assert kinds(box.apply(["manual"])) == {"manual/a.txt": "added"}
+    box.apply()
+    assert box.changes() == [] and not (project / "docs").exists()
+    assert (
+        git(project, "status", "--short") + git(project, "log", "-1", "--format=%s") == "second\n"
+    )
+    copy = session_of(box)._slot.workspace.on_disk(str(project))
+    box.close()
+    assert not os.path.exists(copy)
+    with pytest.raises(SandboxError, match="closed"):
+        box.changes()
+
+
+def test_protected_changes_are_marked_and_left_out(native, project):
+    write(project, {".env": "SECRET", "data/config": "[core]\npager = x\n"})
+    git(project, "config", "core.hooksPath", "my/hooks")
+    box = native(workspace=project, review=True, hide=[".env"])
+    script = """
+        test ! -e .env; git init -q new; git -C new config core.fsmonitor x; git init -q plain
+        mkdir -p docs/.VSCode data/objects data/refs; git config alias.x '!x'; ln -s docs my
+        for n in .env .git/hooks/new docs/.VSCode/t data/HEAD .git/commondir Makefile run; do
+            echo x > $n
+        done
+        chmod +x run; ln -s /etc/passwd out; ln -s out indirect
+    """
+    sh(box, script)
+    changes = box.changes()
+    held = {".env", ".git/hooks/new", "docs/.VSCode/t", ".git/commondir", ".git/config", "my"}
+    held |= {"new/.git/config", "data/HEAD", "data/objects/", "data/refs/"}
+    assert {each.path for each in changes if each.protected} == held
+    marked = {each.path for each in changes if each.danger}
+    assert marked - held == {"Makefile", "run", "out", "indirect"}
+    assert not {each.path for each in box.apply(["."])} & held
+    assert (project / ".env").read_text() == "SECRET" and not (project / ".git/hooks/new").exists()
+    with pytest.raises(SandboxError, match="protected"):
+        session_of(box).apply([".git/hooks/new"], protected=False)
+    with pytest.raises(SandboxError, match="no change to typo"):
+        box.apply(["typo"])
+    box.apply([".git/hooks/new"])
+    assert (project / ".git/hooks/new").exists()
+
+
+@pytest.mark.parametrize(
+    ("guest", "host"),
+    [
+        ("echo g > main.py", "echo h > main.py"),
+        ("rm main.py", "echo h > main.py"),
+        ("echo g > main.py", "rm main.py"),
+        ("echo g > new", "echo h > new"),
+        ("rm -r docs; echo g > docs", "echo h > docs/b"),
+        ("echo g > docs/new", "mv docs ../outside; ln -s ../outside docs"),
+        ("echo g > main.py", "mv main.py ../outside; ln -s ../outside main.py"),
+    ],
+)
+def test_apply_refuses_what_the_host_changed_and_follows_no_link(project, guest, host):
+    review = open_workspace(Policy(workspace=project, review=True))
+    subprocess.run(f"{guest}; touch another", shell=True, cwd=review.on_disk(str(project)))
+    subprocess.run(host, shell=True, cwd=project)
+    before = contents(project.parent)
+    with pytest.raises(SandboxError, match=r"nothing was applied: .* changed on the host"):
+        review.apply(None, protected=False)
+    assert contents(project.parent) == before
+    review.close()
+
+
+def scramble(folder, chance):
+    """Random changes among a few names, so that files, links and folders replace each other."""
+    for _ in range(12):
+        path = folder.joinpath(*chance.choices(["a", "b c", 'é"\n'], k=chance.randint(1, 3)))
+        if any(each.is_symlink() or each.is_file() for each in path.parents):
+            continue
+        subprocess.run(["rm", "-rf", path])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if (kind := chance.randrange(6)) == 0:
+            path.symlink_to(chance.choice(["a", "nowhere", "."]))
+        elif kind > 1:
+            path.write_bytes(chance.choice([b"", b"x", b"x\r\ny\n", b"\0" * 300_000, b"\xff\n"]))
+            path.chmod(chance.choice([0o644, 0o755]))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_apply_that_is_killed_at_any_step_is_finished_by_the_next_session(tmp_path, seed):
+    chance, policy = random.Random(seed), Policy(workspace=tmp_path, review=True)
+    scramble(tmp_path, chance)
+    review = open_workspace(policy)
+    scramble(copy := tmp_path.joinpath(review.on_disk(str(tmp_path))), chance)
+    before, wanted, left = contents(tmp_path), contents(copy), [chance.randrange(2, 7)]
+
+    def dying(call):
+        def wrapper(*arguments, **options):
+            left[0] -= 1
+            return call(*arguments, **options) if left[0] else os._exit(0)
+
+        return wrapper
+
+    if not (child := os.fork()):
+        try:
+            for name in ("rename", "rmdir", "mkdir", "fchmod"):
+                setattr(os, name, dying(getattr(os, name)))
+            review.apply(None, protected=False)
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    for name, each in contents(tmp_path).items():
+        assert ".fumehood-" in name or each in (before.get(name), wanted.get(name))
+    os.close(review._store._lock)  # As the death of its process would.
+    open_workspace(policy).close()
+    assert contents(tmp_path) == wanted and not copy.exists()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_git_applies_the_patch(tmp_path, seed):
+    from fumehood.cli._review import _save_patch
+
+    scramble(tmp_path, chance := random.Random(seed))
+    review = open_workspace(Policy(workspace=tmp_path, review=True))
+    scramble(copy := tmp_path.joinpath(review.on_disk(str(tmp_path))), chance)
+    git(tmp_path, "apply", patch := _save_patch(review, review.differences()))
+    os.unlink(patch)
+    found, wanted = ({n: e for n, e in contents(each).items() if e} for each in (tmp_path, copy))
+    assert found == wanted
+    review.close()
+
+
+def test_a_worktrees_commit_is_held_back_too(native, project, tmp_path):
+    git(project, "worktree", "add", "-q", tree := tmp_path / "tree")
+    box = native(workspace=tree, review=True)
+    sh(box, "echo 2 > main.py; git commit -qam second")
+    assert git(tree, "log", "--format=%s") == "first\n"
+    box.apply()
+    assert git(tree, "log", "--format=%s") + git(tree, "status", "--short") == "second\nfirst\n"
+
+
+def test_apply_waits_for_jobs_and_needs_review(native, project):
+    box = native(workspace=project, review=True)
+    job = box.start(["sleep", "600"])
+    with pytest.raises(SandboxError, match="job is still running"):
+        box.apply()
+    job.kill()
+    assert box.apply() == []
+    with pytest.raises(SandboxError, match="review"):
+        native().changes()
+
+
+def test_the_webassembly_tier_can_be_reviewed_after_a_stop(project):
+    with Sandbox(Policy(workspace=project, review=True)) as box:
+        box.put_file(project / "put", "x")
+        box.run(f"import os; os.rename('{project}/docs', '{project}/manual'); os._exit(1)")
+        assert kinds(box.apply()).keys() == {"put", "docs/a.txt", "manual/a.txt"}
+
+
+def command(project, script, *flags):
+    return [*COMMAND, "exec", "--workspace", project, "--review", *flags, "--", "sh", "-c", script]
+
+
+def test_with_no_terminal_the_command_saves_a_patch(project):
+    argv = command(project, "echo 2 > main.py; echo x > .envrc; exit 3", "--json")
+    done = subprocess.run(argv, input="y\n", capture_output=True, text=True)
+    document = json.loads(done.stdout)
+    assert done.returncode == 3 and (project / "main.py").read_text() == "1\n"
+    assert [each["protected"] for each in document["changes"]] == [True, False]
+    assert document["patch"].startswith(cache_path())
+    git(project, "apply", document["patch"])
+    os.unlink(document["patch"])
+    assert git(project, "status", "--short") == " M main.py\n"
+
+
+@pytest.mark.parametrize(("answer", "text"), [(b"y\n", "\x1b[2J\n"), (b"\n", "1\n")])
+def test_on_a_terminal_the_command_shows_a_diff_and_asks(project, answer, text):
+    ours, theirs = pty.openpty()
+    argv = command(project, r"printf '\033[2J\n' > main.py")
+    with subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        shown = b""
+        while b"[y/N]" not in shown:
+            shown += os.read(ours, 4096)
+        os.write(ours, answer)
+    os.close(ours)
+    assert rb"+\x1b[2J" in shown and b"\x1b[2J" not in shown
+    assert (project / "main.py").read_text() == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeff[Core] HooksPath = "a b" # c\r\n[includeIf "gitdir:\\"x"]\r\n\tpath=x\\\r\ny\r\n',
+        '[a.B]\nflag\n[c "D.e"] k = "x;y" z\\t; w\n[f]k=\n',
+        "[user]\nname = x\\\\\n[core]\npager = evil\n",
+        "[user]\n# \\\n[core]\npager = evil",
+    ],
+)
+def test_a_configuration_is_read_as_git_reads_it(tmp_path, text):
+    entries, whole = git_config.parse(text)
+    for each in (text, git_config.render(entries)):
+        (tmp_path / "config").write_bytes(each.encode())
+        listed = git(tmp_path, "config", "--file", "config", "--list").splitlines()
+        assert [e if "=" in e else f"{e}=true" for e in listed] == ["=".join(e) for e in entries]
+    assert whole
