@@ -12,6 +12,7 @@ _BUILT_IN: dict[str, tuple[str, str] | str] = {
     "fumehood-js": ("ours.library", "FumehoodJs"),
     "fumehood-native": ("ours.library", "FumehoodNative"),
     "fumehood-reuse": ("ours.reuse", "FumehoodReuse"),
+    "fumehood-workspace": ("ours.workspace", "FumehoodWorkspace"),
     "bubblewrap": ("local.bubblewrap", "Bubblewrap"),
     "docker": ("local.docker", "Docker"),
     "podman": ("local.podman", "Podman"),

@@ -16,7 +16,7 @@ from fumehood.batch.results_file import ResultsFile
 from fumehood.cli._parser import Parser
 from fumehood.cli._policy_flags import add_policy_flags, policy_from
 from fumehood.cli._source import read_source
-from fumehood.sandbox.policy.mounts import guard
+from fumehood.sandbox.policy.mounts import guard, within
 from fumehood.sandbox.tiers.interface import LANGUAGES
 
 _WORDS = {BAD: "bad lines", EARLIER: "done earlier"}
@@ -27,6 +27,9 @@ def main(argv: list[str]) -> int:
     policy = policy_from(vars(flags))
     for path, what in ((flags.tasks, "the tasks"), (flags.output, "the results")):
         guard(policy.mounts, path, what)
+        folder = None if policy.review else policy.workspace
+        if folder and within(os.path.realpath(path), folder):
+            raise FumehoodError(f"a guest could change {what} ({path}). Move it out of {folder}.")
     # A pipe can be read only once, so there the total is not known.
     is_pipe = os.path.exists(flags.tasks) and not os.path.isfile(flags.tasks)
     total = None if is_pipe else sum(1 for _ in tasks_file.lines(flags.tasks))

@@ -21,12 +21,14 @@ def main(argv: list[str], *, fresh: bool = False) -> int:
     from fumehood.sandbox.work import Command
 
     command, on_output = Command(words, flags.get("cwd")), None if flags["json"] else relay
-    if session.policy.review:
-        from fumehood.cli._review import review
+    if session.policy.workspace:
+        from fumehood.cli._workspace import see_through
 
-        with session:
-            result = session.execute(command, sys.stdin, on_output=on_output)
-            return review(session, result, as_json=flags["json"])
+        return see_through(
+            session,
+            lambda: session.execute(command, sys.stdin, on_output=on_output),
+            as_json=flags["json"],
+        )
     result = session.execute_last(command, sys.stdin, on_output=on_output)
     return conclude(result, as_json=flags["json"])
 

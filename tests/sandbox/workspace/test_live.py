@@ -1,10 +1,12 @@
 import json
 import os
+import subprocess
 import sys
 
 import pytest
 
 from fumehood import FileError, Policy, Pool, Sandbox
+from tests.sandbox.support import COMMAND
 from tests.sandbox.users import script as python_script
 from tests.sandbox.users import user_named
 from tests.sandbox.workspace.projects import contents, git, repository, sh, succeeding, write
@@ -122,11 +124,11 @@ def test_what_a_guest_makes_where_no_mount_can_be_is_set_aside(native, project):
         git config user.name Guest; git config core.fsmonitor evil; echo x > .git/hooks/pre-commit
         mkdir -p bare/objects bare/refs; echo 'ref: refs/heads/x' > bare/HEAD
         printf '[core]\\npager = evil' > bare/config
-        mkdir locked; echo x > locked/.EnvRc; chmod 100 locked
+        mkdir sub; echo x > sub/.EnvRc
         mkdir far; echo 'gitdir: /proc/self/cwd/x' > far/.git
     """
     reason = sh(box, script).reason
-    for name in (".git/hooks/pre-commit", "locked/.EnvRc", "far/.git"):
+    for name in (".git/hooks/pre-commit", "sub/.EnvRc", "far/.git"):
         assert not (project / "new" / name).exists()
         assert (project / "new" / f"{name}.held.sample").exists()
     assert reason.count("was set aside") == 5
@@ -272,3 +274,23 @@ def test_the_webassembly_tier_has_the_same_protection(project):
         result = box.run(f"open('{project}/.git/config', 'w')")
         assert "the host has changed .git/config" in result.reason and not result.session_alive
     assert git(project, "config", "a.b") == "c\n"
+
+
+def test_no_bubblewrap_is_taken_from_the_workspace(native, project, monkeypatch):
+    write(project, {".venv/bin/bwrap": "#!/bin/sh\nexit 1\n"})
+    (project / ".venv/bin/bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project}/.venv/bin:{os.environ['PATH']}")
+    sh(native(workspace=project), "true")
+
+
+@pytest.mark.parametrize("flags", [[], ["--review"]])
+def test_a_command_that_is_terminated_is_swept_or_saved(project, flags):
+    script = "echo x | tee docs/.envrc > new; echo ready; sleep 600"
+    argv = [*COMMAND, "exec", "--workspace", project, *flags, "--", "sh", "-c", script]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(argv, text=True, **pipes) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert ("git apply" if flags else "was set aside") in process.stderr.read()
+    assert process.returncode == 143
+    assert not any((project / each).exists() for each in ("docs/.envrc", ".envrc"))

@@ -8,6 +8,7 @@ import pytest
 
 from fumehood import Policy, Sandbox, SandboxError
 from fumehood._base.cache import cache_path
+from fumehood.cli._workspace import _save_patch
 from fumehood.sandbox.api.sandbox import session_of
 from fumehood.sandbox.workspace import git_config
 from fumehood.sandbox.workspace.opening import open_workspace
@@ -142,15 +143,15 @@ def test_an_apply_that_is_killed_at_any_step_is_finished_by_the_next_session(tmp
     for name, each in contents(tmp_path).items():
         assert ".fumehood-" in name or each in (before.get(name), wanted.get(name))
     os.close(review._store._lock)  # As the death of its process would.
+    review._store = None
     open_workspace(policy).close()
     assert contents(tmp_path) == wanted and not copy.exists()
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_git_applies_the_patch(tmp_path, seed):
-    from fumehood.cli._review import _save_patch
-
     scramble(tmp_path, chance := random.Random(seed))
+    subprocess.run(["find", tmp_path, "-mindepth", "1", "-type", "d", "-empty", "-delete"])
     review = open_workspace(Policy(workspace=tmp_path, review=True))
     scramble(copy := tmp_path.joinpath(review.on_disk(str(tmp_path))), chance)
     git(tmp_path, "apply", patch := _save_patch(review, review.differences()))

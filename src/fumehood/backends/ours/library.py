@@ -107,7 +107,8 @@ class FumehoodNative(Fumehood):
     summary = "the host's Python in bubblewrap, with seccomp, Landlock and limits"
     tier = "native"
     supports = SETTINGS
-    meant = ("/run/fumehood/executor", "/run/fumehood/python")  # Its own package, read-only.
+    # Its own package, read-only.
+    meant: tuple[str, ...] = ("/run/fumehood/executor", "/run/fumehood/python")
 
 
 class _Files:

@@ -1,4 +1,4 @@
-"""A session's access to its workspace under review."""
+"""A session's access to its workspace, once its guest has worked there."""
 
 from __future__ import annotations
 
@@ -11,6 +11,16 @@ from fumehood.sandbox.workspace.review import Review
 
 if TYPE_CHECKING:
     from fumehood.sandbox.api.session import Session
+
+
+def settle(session: Session) -> str:
+    """End the guest, so that no file changes any more, and return the workspace's last notices."""
+    workspace = session._slot.workspace
+    assert workspace
+    session.end("its workspace is being settled")
+    session.tier.kill()
+    workspace.settle()
+    return workspace.take_notices()
 
 
 @contextmanager

@@ -287,7 +287,11 @@ class Session:
         from fumehood.sandbox.api.reviewing import review_of
 
         with review_of(self, still=True) as review:
-            return review.apply(paths, protected=protected)
+            return review.apply(paths, protected=protected, before=self._record_apply)
+
+    def _record_apply(self, changes: list[Change]) -> None:
+        named = [change.path for change in changes if change.protected]
+        self._recorder.record("apply", changes=len(changes), protected=named)
 
     def close(self, *, wait: bool = True) -> None:
         self._closed = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
 import os
 import re
@@ -63,8 +64,19 @@ class Workspace:
         more = len(notices) - _MOST_NOTICES
         return "; ".join(notices[:_MOST_NOTICES] + ([f"and {more} more"] if more > 0 else []))
 
+    def settle(self) -> None:
+        """End the guest, and deal with whatever it has done since its last run."""
+
     def close(self) -> None:
-        """Once the guest is dead."""
+        atexit.unregister(self.close)
+        if os.getpid() == self._owner:  # A fork must leave it alone.
+            try:
+                self.settle()
+            finally:
+                self._release()
+
+    def _release(self) -> None:
+        raise NotImplementedError
 
     def _not_the_projects(self) -> set[str]:
         """Paths that the guest's git should neither add nor clean away."""
@@ -75,6 +87,9 @@ class Workspace:
         ignored = (os.path.relpath(each, self.rules.top) for each in self._not_the_projects())
         lines = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", each) for each in sorted(ignored)]
         settings = [*git.identity(), ("core.excludesfile", "/etc/gitignore")]
+        # Owners differ in the sandbox, and inodes in a copy. git would take every file for changed,
+        # and `git reset --hard` would try to write the protected ones anew.
+        settings += [("core.checkstat", "minimal"), ("core.trustctime", "false")]
         return {"gitconfig": git_config.render(settings), "gitignore": "\n".join([*lines, ""])}
 
 

@@ -55,7 +55,7 @@ class LiveWorkspace(Workspace):
         self._modules: set[str] = set()  # Those in the workspace that the host had.
         self._users = 0
         self._has_jobs: Callable[[], bool] = bool
-        self._had_jobs = False
+        self._has_swept = False
         self._unswept = False  # Whether a job may have run since the last sweep.
         self._worker: Worker | None = None
         self._guard = caller.ImportGuard(self.rules.top, time.time_ns() - 10**7)
@@ -118,26 +118,25 @@ class LiveWorkspace(Workspace):
     def is_visible(self, path: str) -> bool:
         return not holder(path.casefold(), self._hidden)
 
+    def settle(self) -> None:
+        with self._lock, self._failing_closed():
+            worker, self._worker = self._worker, None
+            if worker and self._is_active:
+                worker.kill()
+                self._sweep()
+
     def close(self) -> None:
-        if os.getpid() != self._owner:
-            return
-        with self._lock:
-            try:
-                if self._is_active:
-                    self._worker = None
-                    with self._failing_closed():
-                        self._sweep()
-            finally:
-                self._release()
-        if self._had_jobs and (notices := self.take_notices()):  # No result is left to say it.
+        super().close()
+        if self._has_swept and (notices := self.take_notices()):  # No result is left to say it.
             warnings.warn(neutralise(f"fumehood: {notices}", one_line=True), stacklevel=1)
 
     def _release(self) -> None:
-        self._closed.set()
-        self._guard.remove()
-        self._placeholders.remove()
-        while self._covered:
-            os.close(self._covered.popitem()[1])
+        with self._lock:
+            self._closed.set()
+            self._guard.remove()
+            self._placeholders.remove()
+            while self._covered:
+                os.close(self._covered.popitem()[1])
 
     def _not_the_projects(self) -> set[str]:
         hidden = {path for path, kind in self._covers.items() if kind == protocol.HIDDEN}
@@ -237,7 +236,7 @@ class LiveWorkspace(Workspace):
         if self._closed.is_set():
             return
         self._unswept = self._has_jobs()
-        self._had_jobs |= self._unswept
+        self._has_swept = True
         if self._lifted():
             self._cover_again()
         found = self._scan(unlock=True)

@@ -1,5 +1,7 @@
 """Makes the workspace that a policy asks for."""
 
+import atexit
+
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.workspace import store
 from fumehood.sandbox.workspace.interface import Workspace, failure
@@ -19,5 +21,6 @@ def open_workspace(policy: Policy) -> Workspace:
         from fumehood.sandbox.workspace.live import LiveWorkspace
 
         workspace = LiveWorkspace(policy)
+    atexit.register(workspace.close)  # A sandbox that nobody closes would leave its files.
     workspace.notices += notices
     return workspace

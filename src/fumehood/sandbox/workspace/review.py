@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -39,7 +39,7 @@ class Review(Workspace):
             for root in self.rules.roots:
                 self._copy.add(root, self.on_disk(root))
         except BaseException as error:
-            self.close()
+            self._release()
             if isinstance(error, OSError):
                 raise failure("copy the workspace for review", error) from None
             raise
@@ -57,8 +57,8 @@ class Review(Workspace):
                 self._store.drop_plan()
         yield
 
-    def close(self) -> None:
-        if self._store and os.getpid() == self._owner:
+    def _release(self) -> None:
+        if self._store:
             store, self._store = self._store, None
             store.close()
 
@@ -79,8 +79,14 @@ class Review(Workspace):
         elif old or new:
             yield change.path, old and Side(old.mode, read(step.path)), after
 
-    def apply(self, paths: Iterable[str] | None, *, protected: bool) -> list[Change]:
-        """`protected` says whether `paths` may name a protected change."""
+    def apply(
+        self,
+        paths: Iterable[str] | None,
+        *,
+        protected: bool,
+        before: Callable[[list[Change]], object] = len,
+    ) -> list[Change]:
+        """`protected` says whether `paths` may name such a change. `before` hears of them first."""
         assert self._store
         all_steps = self._steps()
         chosen = _choose(self._classify(all_steps), paths, protected)
@@ -90,6 +96,7 @@ class Review(Workspace):
         try:
             if clashes := apply.conflicts(steps):
                 raise SandboxError(f"nothing was applied: {self._changed_on_host(clashes)}")
+            before([change for change, _ in chosen])
             self._store.apply(self.rules.top, steps, done)
         except OSError as error:
             raise failure("finish applying the changes", error) from None

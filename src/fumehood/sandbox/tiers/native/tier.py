@@ -6,6 +6,7 @@ import os
 
 from fumehood._base.startup import TYPE_CHECKING
 from fumehood.sandbox.errors import PolicyError, SandboxError
+from fumehood.sandbox.policy.mounts import within
 from fumehood.sandbox.protocol import LeftoversKilled, NativeSpec, RunCommand, RunProgram
 from fumehood.sandbox.supervisor.outcome import leftovers_killed
 from fumehood.sandbox.supervisor.worker import readable
@@ -47,7 +48,7 @@ class NativeTier(Tier):
         self.jobs: JobMonitor | None = None  # From the session's first job on.
         self.spec = NativeSpec(
             entry="fumehood.sandbox.worker.native.bwrap_launcher",
-            bubblewrap=_find_bubblewrap(),
+            bubblewrap=_find_bubblewrap(policy),
             shown=view.shown,
             links=view.links,
             made_up=view.made_up,
@@ -103,7 +104,7 @@ class NativeTier(Tier):
         return failed.spec._with(cgroup_prefixes={}) if failure.step == "cgroups" else None
 
     def engine(self) -> dict[str, str]:
-        version = _version(_find_bubblewrap())
+        version = _version(_find_bubblewrap(self.policy))
         return {"name": "bubblewrap", "version": version, "kernel": os.uname().release}
 
     def order(self, work: Work, placeholders: dict[str, str], number: int) -> Message:
@@ -211,9 +212,12 @@ def _forbidden(cause: str) -> SandboxError:
     return forbidden.error(cause)
 
 
-def _find_bubblewrap() -> str:
+def _find_bubblewrap(policy: Policy) -> str:
     for folder in (*os.get_exec_path(), "/usr/bin"):
         path = os.path.join(folder, "bwrap")
+        ways = (folder, os.path.realpath(folder)) if policy.workspace else ()
+        if any(within(each, policy.workspace or "") for each in ways):
+            continue  # An activated virtual environment puts a guest's folder on the PATH.
         if os.path.isabs(path) and os.access(path, os.X_OK):
             return path
     raise SandboxError("the native tier needs bubblewrap. Install it: apt install bubblewrap")

@@ -1,18 +1,22 @@
-"""The end of a command under review: show its changes and ask, or save them as a patch."""
+"""A command in a workspace. Under review it ends with a diff and a question, or with a patch."""
 
 import json
 import os
 import re
+import shlex
+import signal
 import termios
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from fumehood._base.cache import private_cache
 from fumehood._base.errors import FumehoodError
 from fumehood._base.terminal import neutralise
 from fumehood.cli._guest import conclude, relay
-from fumehood.sandbox.api.reviewing import review_of
+from fumehood.sandbox.api.reviewing import review_of, settle
 from fumehood.sandbox.api.session import Session
-from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.workspace import names, patch
 from fumehood.sandbox.workspace.apply import Step
@@ -24,10 +28,46 @@ _BULK = (".git", ".venv", "__pycache__", ".pytest_cache", *names.INSTALLED)
 _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
 
-def review(session: Session, result: Result, *, as_json: bool) -> int:
-    """Returns the command's exit status."""
-    session.end("its changes are being reviewed")
-    session.tier.kill()  # Nothing of the guest's may change a file once it has been shown.
+def see_through(session: Session, run: Callable[[], Result], *, as_json: bool) -> int:
+    """Run the command and close the session. Returns the command's exit status."""
+    with _unwinding_on_signals(), session:
+        try:
+            result = run()
+            if notices := settle(session):
+                result = result._with(reason="; ".join(filter(None, [result.reason, notices])))
+            if session.policy.review:
+                return _review(session, result, as_json)
+            return conclude(result, as_json=as_json)
+        except BaseException:  # Ctrl-C, or a conflict. The guest's work must not be lost.
+            if notices := settle(session):
+                _say(f"fumehood: {notices}")
+            if session.policy.review:
+                with review_of(session) as copy:
+                    _tell_of_patch(_save_patch(copy, copy.differences()))
+            raise
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default these would end us on the spot, as when the terminal is closed."""
+
+    def leave(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    taken = [each for each in numbers if signal.getsignal(each) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _review(session: Session, result: Result, as_json: bool) -> int:
     if not as_json:
         conclude(result, as_json=False)
     asks = os.isatty(0) and os.isatty(2) and not as_json
@@ -38,29 +78,30 @@ def review(session: Session, result: Result, *, as_json: bool) -> int:
             _show_diff(copy, found)
     if not as_json:
         _say(*_summary(changes) or ["fumehood: no changes"])
-    count, failure = sum(not change.protected for change in changes), None
+    count = sum(not change.protected for change in changes)
     if count and asks and _agrees(f"Apply {_count(count, 'change')}? [y/N] "):
-        try:
-            _say(f"fumehood: applied {_count(len(session.apply()), 'change')}")
-            return result.exit_code
-        except SandboxError as error:
-            failure = error
+        _say(f"fumehood: applied {_count(len(session.apply()), 'change')}")
+        return result.exit_code
     with review_of(session) as copy:
-        saved = _save_patch(copy, copy.differences() if failure else found)
+        saved = _save_patch(copy, found)
     if as_json:
         document = result.to_dict() | {"changes": [vars(each) for each in changes], "patch": saved}
         relay("stdout", json.dumps(document).encode() + b"\n")
     elif saved:
-        _say(f"fumehood: saved as a patch. In the workspace, run: git apply {saved}")
+        _tell_of_patch(saved)
         if any(".git" in change.path.split("/") for change in changes):
             _say("fumehood: a patch holds files, but no commits")
-    if failure:
-        raise failure
     return result.exit_code
 
 
+def _tell_of_patch(path: str | None) -> None:
+    if path:
+        _say(f"fumehood: saved as a patch. In the workspace, run: git apply {shlex.quote(path)}")
+
+
 def _say(*lines: str) -> None:
-    relay("stderr", "".join(f"{neutralise(line, one_line=True)}\n" for line in lines).encode())
+    with suppress(FumehoodError, BrokenPipeError):  # The terminal may be gone.
+        relay("stderr", "".join(f"{neutralise(each, one_line=True)}\n" for each in lines).encode())
 
 
 def _count(number: int, noun: str) -> str:
@@ -108,10 +149,7 @@ def _show_diff(copy: Review, found: list[tuple[Change, Step]]) -> None:
 def _agrees(question: str) -> bool:
     termios.tcflush(0, termios.TCIFLUSH)  # What was typed for the guest is no answer.
     relay("stderr", question.encode())
-    try:
-        return os.read(0, 1024).strip().lower() in (b"y", b"yes")
-    except (KeyboardInterrupt, OSError):
-        return False
+    return os.read(0, 1024).strip().lower() in (b"y", b"yes")
 
 
 def _save_patch(copy: Review, found: list[tuple[Change, Step]]) -> str | None:
