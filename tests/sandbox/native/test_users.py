@@ -7,13 +7,16 @@ from tests.sandbox.support import COMMAND
 from tests.sandbox.users import user_named
 
 
-@pytest.mark.parametrize("name", ["root", "ordinary"])
-def test_it_passes_every_probe(name):
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [("root", "native"), ("ordinary", "native"), ("ordinary", "workspace")],
+)
+def test_it_passes_every_probe(name, backend):
     probes = [f"--probe={probe}" for probe in UNDER_ANY_LOAD]
     with (
         user_named(name) as user,
         user.start(
-            [*COMMAND, "bench", "--backend", "fumehood-native", "--json", *probes]
+            [*COMMAND, "bench", "--backend", f"fumehood-{backend}", "--json", *probes]
         ) as process,
     ):
         stdout, stderr = process.communicate()

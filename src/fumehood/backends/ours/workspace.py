@@ -14,7 +14,7 @@ from fumehood.backends.ours.library import FumehoodNative
 class FumehoodWorkspace(FumehoodNative):
     name = "fumehood-workspace"
     summary = "the native tier, with a git project as its workspace"
-    named_only = "is a variant"
+    named_only = "is fumehood-native with an option"
 
     def __init__(self) -> None:
         temporary = os.path.realpath(tempfile.gettempdir())

@@ -77,6 +77,12 @@ def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
             f"only {places} can be written. For another folder, use --mount HOST:GUEST:rw or "
             f"--workspace.{protected}"
         )
+    is_reserved = "is a directory" in words and _says(words, ".envrc", ".mcp.json")
+    if policy.workspace and not policy.review and (is_reserved or "resource busy" in words):
+        return (
+            "the workspace protects what the host would later run, such as git's configuration, "
+            "and the folders above it. Use --unprotect PATH, or --review."
+        )
     if writable and "permission denied" in words and _says(words, *_SPECIAL_FILES):
         below = any(path.startswith("/tmp/") for path in writable)
         also = ", or in /tmp while one lies below it" if below else ""
