@@ -11,10 +11,19 @@ from tests.waiting import PATIENCE
 
 
 @pytest.fixture(scope="session")
-def far(tmp_path_factory):
+def project(tmp_path_factory):
+    """The folder that the daemon's operator grants as a workspace."""
+    return tmp_path_factory.mktemp("project").resolve()
+
+
+@pytest.fixture(scope="session")
+def far(tmp_path_factory, project):
     policy = tmp_path_factory.mktemp("operator") / "policy.toml"
     native = "true" if shutil.which("bwrap") else "false"
-    policy.write_text(f"timeout = {PATIENCE}\napproval_timeout = '1h'\nallow_native = {native}")
+    policy.write_text(
+        f"timeout = {PATIENCE}\napproval_timeout = '1h'\nallow_native = {native}\n"
+        f"workspace = '{project}'\nhide = ['.env']\n"
+    )
     with Served("--policy", policy, "--drain", 0, "--warm", 1) as served:
         yield served
         assert served.errors() == ""

@@ -23,11 +23,11 @@ def members(kind):
     return {name: shape(getattr(kind, name)) for name in names}
 
 
-@pytest.mark.parametrize("name", ["Sandbox", "AsyncSandbox", "Snapshot"])
+@pytest.mark.parametrize("name", ["Sandbox", "AsyncSandbox", "Snapshot", "Job", "AsyncJob"])
 def test_the_client_has_every_member_with_the_same_parameters(name):
     near, far = getattr(fumehood, name), getattr(client, name)
     assert members(far) == members(near)
-    assert shape(far) == shape(near)
+    assert shape(far) == shape(near) or name.endswith("Job")  # Users never make one.
 
 
 def test_run_has_the_same_parameters():

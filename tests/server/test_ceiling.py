@@ -112,7 +112,7 @@ def test_a_request_cannot_widen_the_policy(generous, fields):
 
 def test_every_other_key_of_a_policy_is_the_operators(generous):
     others = set(KEYS) - set(ALL_LIMITS) - {"mounts", "allow_hosts", "tools", "packages", "env"}
-    others.remove("recover")
+    others -= {"recover", "hide", "unprotect"}  # test_holdings.py has those of a workspace.
     assert others >= {"event_log", "venv", "secrets", "allow_native", "unsafe_allow_missing_walls"}
     for key in others:
         assert refusal(generous.run("1", policy={key: True}))[:2] == (403, "policy")

@@ -5,20 +5,31 @@ They take the arguments of their namesakes in `fumehood`, and also `url` and `to
 
 from typing import TYPE_CHECKING
 
+from fumehood.client._jobs import Job
 from fumehood.client._sandbox import Sandbox, run
 from fumehood.client._sessions import SessionInfo, sessions
 from fumehood.client._snapshot import Snapshot
 
-__all__ = ["AsyncSandbox", "Sandbox", "SessionInfo", "Snapshot", "run", "sessions"]
+__all__ = [
+    "AsyncJob",
+    "AsyncSandbox",
+    "Job",
+    "Sandbox",
+    "SessionInfo",
+    "Snapshot",
+    "run",
+    "sessions",
+]
 
 if TYPE_CHECKING:
     from fumehood.client._aio import AsyncSandbox
+    from fumehood.client._aio_jobs import AsyncJob
 else:
 
     def __getattr__(name):
-        if name != "AsyncSandbox":
+        if name not in ("AsyncJob", "AsyncSandbox"):
             raise AttributeError(f"module 'fumehood.client' has no attribute {name!r}")
         # Importing asyncio takes longer than a run does.
-        from fumehood.client._aio import AsyncSandbox
+        from fumehood.client import _aio
 
-        return AsyncSandbox
+        return getattr(_aio, name)

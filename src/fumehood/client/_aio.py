@@ -3,19 +3,20 @@
 import asyncio
 import functools
 import os
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar
 
-from fumehood._base.errors import FumehoodError
 from fumehood._base.threads import call_on, in_thread
+from fumehood.client._aio_jobs import AsyncJob
+from fumehood.client._connection import Background
 from fumehood.client._policy import AnyPolicy
-from fumehood.client._sandbox import PYTHON, Sandbox, new_run_name
+from fumehood.client._sandbox import PYTHON, Sandbox
+from fumehood.client._session import new_run_name
 from fumehood.client._snapshot import Snapshot
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.work import Command, Program
+from fumehood.sandbox.workspace.change import Change
 
 if TYPE_CHECKING:
     from fumehood.sandbox.broker.tools import Approve, Tools
@@ -62,7 +63,7 @@ class AsyncSandbox:
         self._box: Sandbox | None = None
         self._starting = asyncio.Lock()
         self._runs: set[str] = set()
-        self._ask_if_alive = Background()
+        self._ask_if_alive, self._ask_for_jobs = Background(), Background()
 
     @classmethod
     async def attach(
@@ -116,6 +117,30 @@ class AsyncSandbox:
     ) -> Result:
         return await self._execute(Command(argv, cwd, env), stdin, timeout, on_output)
 
+    async def start(
+        self,
+        argv: Sequence[str],
+        *,
+        tty: bool = False,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        size: tuple[int, int] = (24, 80),
+        timeout: float | str | None = None,
+    ) -> AsyncJob:
+        job = self._call(Sandbox.start, argv, tty=tty, cwd=cwd, env=env, size=size, timeout=timeout)
+        return AsyncJob(await job)
+
+    @property
+    def jobs(self) -> list[AsyncJob]:
+        """As the daemon last said, like `alive`."""
+        if not (box := self._box):
+            return []
+        self._ask_for_jobs(box._jobs.refresh)
+        return [AsyncJob(job) for job in box._jobs.known()]
+
+    async def expose(self, port: int, host_port: int = 0) -> int:
+        return await self._call(Sandbox.expose, port, host_port)
+
     async def tool_stubs(self) -> str:
         return await self._call(Sandbox.tool_stubs)
 
@@ -134,7 +159,7 @@ class AsyncSandbox:
             # By name where we can, so that a late request does not stop the next run.
             names: list[str | None] = [*self._runs]
             for name in names or [None]:
-                Background()(functools.partial(box._cancel, name))
+                Background()(functools.partial(box._session.cancel, name))
 
     async def put_file(self, path: str | os.PathLike[str], data: bytes | str) -> None:
         await self._call(Sandbox.put_file, path, data)
@@ -145,13 +170,19 @@ class AsyncSandbox:
     async def list_files(self, path: str | os.PathLike[str] = "/tmp") -> list[str]:
         return await self._call(Sandbox.list_files, path)
 
+    async def changes(self) -> list[Change]:
+        return await self._call(Sandbox.changes)
+
+    async def apply(self, paths: Iterable[str] | None = None) -> list[Change]:
+        return await self._call(Sandbox.apply, paths)
+
     @property
     def alive(self) -> bool:
         """As the daemon last said. A property must not wait, so it asks again for next time."""
         if not (box := self._box):
             return self._open is not None
         self._ask_if_alive(lambda: box.alive)
-        return box._was_alive and not box._gone
+        return box._session.was_alive and not box._session.gone
 
     async def close(self) -> None:
         async with self._starting:
@@ -185,6 +216,7 @@ class AsyncSandbox:
                     raise SandboxError("this sandbox is closed")
                 self._box = await in_thread(self._open)
                 self._open = None  # It may hold a snapshot.
+            self._box._session.callbacks.loop = asyncio.get_running_loop()
             return self._box
 
     async def _call(
@@ -201,35 +233,17 @@ class AsyncSandbox:
         on_output: "OnOutput | None",
     ) -> Result:
         box, name = await self._started(), new_run_name()
-        box._callbacks.loop = loop = asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         relay = functools.partial(call_on, loop, on_output) if on_output else None
         self._runs.add(name)
-        running = in_thread(lambda: box._execute(work, stdin, timeout, relay, name))
+        running = in_thread(lambda: box._session.execute(work, stdin, timeout, relay, name))
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
-            box._dropped.append(name)
-            Background()(lambda: box._cancel(name))
+            box._session.give_up(name)
+            Background()(lambda: box._session.cancel(name))
             await asyncio.wait([running], timeout=_SECONDS_TO_STOP)
             running.cancel()
             raise
         finally:
             self._runs.discard(name)
-
-
-class Background:
-    """Makes a request that nobody waits for, unless its last one is still under way."""
-
-    def __init__(self) -> None:
-        self._busy = threading.Lock()
-
-    def __call__(self, request: Callable[[], object]) -> None:
-        def send() -> None:
-            try:
-                with suppress(FumehoodError):  # The next call that is awaited reports it.
-                    request()
-            finally:
-                self._busy.release()
-
-        if self._busy.acquire(blocking=False):
-            threading.Thread(target=send, daemon=True).start()

@@ -2,7 +2,8 @@
 
 import binascii
 import functools
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -84,32 +85,48 @@ class Callbacks:
             request["stdin"] = data
         if not (self._needs_stream or on_output or "ask_for_stdin" in request):
             return Result._from_dict(self._endpoint.json("POST", path, encode(request)))
-        threads, tasks = Threads(), []
         with self._endpoint.request("POST", path, encode(request | {"stream": True})) as response:
-            try:
-                for message in self._endpoint.messages(response):
-                    if message["type"] == "result":
-                        break
-                    if message["type"] in ("tool", "approve", "stdin"):
-                        # In a thread, so that a tool that hangs cannot keep us from the result.
-                        answer = functools.partial(self._answer, message, source)
-                        tasks.append(BrokerTask(answer, lambda: None, threads))
-                    else:
-                        self._notify(message, on_output)
-            finally:
-                threads.close()
-                for task in tasks:
-                    task.abandon()
+            result = self.serve(self._endpoint.messages(response), source, on_output)
             self._endpoint.read(response)
-        return Result._from_dict(message["result"])
+        return Result._from_dict(result)
+
+    def serve(self, messages: Iterable[Any], source: Input, on_output: "OnOutput | None") -> Any:
+        """Until a result comes, which is returned. Calls that are still open then are given up."""
+        threads = Threads()
+        tasks: set[BrokerTask] = set()
+
+        def answer(question: dict[str, Any], task: BrokerTask) -> bytes:
+            tasks.add(task)
+            try:
+                if not over.is_set():
+                    self._answer(question, source, task)
+            finally:
+                tasks.discard(task)
+            return b""
+
+        over = threading.Event()
+        try:
+            for message in messages:
+                if message["type"] == "result":
+                    return message["result"]
+                if message["type"] in ("tool", "approve", "stdin"):
+                    # In a thread, so that a tool that hangs cannot keep us from the result.
+                    BrokerTask(functools.partial(answer, message), lambda: None, threads)
+                else:
+                    self._notify(message, on_output)
+        finally:
+            over.set()
+            threads.close()
+            for task in tasks.copy():
+                task.abandon()
+        return None
 
     def _notify(self, message: dict[str, Any], on_output: "OnOutput | None") -> None:
         kind = message["type"]
         if kind == "error":
             raise error_from(message["error"])
         if kind in ("stdout", "stderr") and on_output:
-            exact = message.get("base64")
-            on_output(kind, binascii.a2b_base64(exact) if exact else message["text"].encode())
+            on_output(kind, bytes_of(message))
         elif kind == "event" and self._on_event:
             self._on_event(message["event"])
 
@@ -124,7 +141,7 @@ class Callbacks:
             raise LookupError("the client that attached to this session did not bring this tool")
         return as_data(awaited(tool(**arguments), task, self.loop))
 
-    def _answer(self, question: dict[str, Any], source: Input, task: BrokerTask) -> bytes:
+    def _answer(self, question: dict[str, Any], source: Input, task: BrokerTask) -> None:
         path = f"/v1/answers/{question['id']}"
         try:
             asks_input = question["type"] == "stdin"
@@ -141,7 +158,11 @@ class Callbacks:
                     "bad_arguments": mistaken,
                 }
                 self._endpoint.json("POST", path, values.encode(answer))
-        return b""
+
+
+def bytes_of(printed: Mapping[str, str]) -> bytes:
+    exact = printed.get("base64")
+    return binascii.a2b_base64(exact) if exact else printed["text"].encode()
 
 
 def encode(request: Mapping[str, Any]) -> bytes:

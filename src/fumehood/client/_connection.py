@@ -14,9 +14,9 @@ import threading
 import time
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from fumehood._base.cache import cache_path
@@ -27,6 +27,8 @@ from fumehood.sandbox.errors import FileError, PolicyError, SandboxError
 DEFAULT_PORT = 8765
 # The daemon keeps a connection twice as long, so it never closes one that we are about to use.
 KEEP_SECONDS = 30
+# Input goes in pieces of this size, which a daemon takes however busy it is.
+PIECE = 1 << 16
 _MOST_KEPT = 64
 _CONNECT_SECONDS = 10
 # A silent connection is probed after 30 s, and given up a minute later.
@@ -56,11 +58,26 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+class Full(SandboxError):
+    """The daemon has no room for this now."""
+
+
+class Conflict(SandboxError):
+    """What was asked does not fit the state that a session is in."""
+
+
+_ERRORS: dict[str, type[FumehoodError]] = {
+    "policy": PolicyError,
+    "full": Full,
+    "conflict": Conflict,
+}
+
+
 def error_from(error: dict[str, Any]) -> FumehoodError:
     """The exception that the sandbox would have raised here, from the daemon's account of it."""
     if error["type"] == "file":
         return FileError(error["message"], error.get("errno"))
-    return (PolicyError if error["type"] == "policy" else SandboxError)(error["message"])
+    return _ERRORS.get(error["type"], SandboxError)(error["message"])
 
 
 class Endpoint:
@@ -93,12 +110,14 @@ class Endpoint:
         with suppress(FumehoodError):  # It expired, or has gone with its daemon.
             self.json("DELETE", path)
 
-    def delete_with(self, holder: object, path: str) -> "weakref.finalize[[], Any]":
+    def delete_with(
+        self, holder: object, path: str, unless: Callable[[], object] = bool
+    ) -> "weakref.finalize[[], Any]":
         """Delete what is at `path` once `holder` is collected, or this process exits."""
         owner = os.getpid()
 
         def release() -> None:
-            if os.getpid() != owner:  # A fork must leave its parent's things alone.
+            if os.getpid() != owner or unless():  # A fork must leave its parent's things alone.
                 return
             if (asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop():
                 threading.Thread(target=self.delete, args=(path,), daemon=False).start()
@@ -109,10 +128,14 @@ class Endpoint:
 
     @contextmanager
     def request(
-        self, method: str, path: str, body: bytes | None = None
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        connection: http.client.HTTPConnection | None = None,
     ) -> Iterator[http.client.HTTPResponse]:
         """A successful response. Leaving it unread hangs up, which stops the daemon's work."""
-        connection = self._take()
+        connection = connection or self._take()
         try:
             with self._reporting():
                 try:
@@ -212,6 +235,51 @@ class Endpoint:
                 "or start your own with `fumehood serve`."
             )
         return read_text(token_file())
+
+
+class Lines:
+    """A stream that lasts, and that another thread can hang up. Its end is a `SandboxError`."""
+
+    def __init__(self, endpoint: Endpoint, path: str, body: bytes | None = None) -> None:
+        self._connection = connection = endpoint._take()
+        with ExitStack() as cleanup:
+            response = cleanup.enter_context(endpoint.request("POST", path, body, connection))
+            cleanup.callback(connection.close)  # Nobody else may get one that we might hang up.
+            self._messages = endpoint.messages(response)
+            self.first = next(self._messages)
+            self._cleanup = cleanup.pop_all()
+
+    def hang_up(self) -> None:
+        if line := self._connection.sock:
+            with suppress(OSError):
+                socket.socket.shutdown(line, socket.SHUT_RDWR)  # Below any TLS, which is in use.
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._messages
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+
+class Background:
+    """Makes a request that nobody waits for, unless its last one is still under way."""
+
+    def __init__(self) -> None:
+        self._busy = threading.Lock()
+
+    def __call__(self, request: Callable[[], object]) -> None:
+        def send() -> None:
+            try:
+                with suppress(FumehoodError):  # The next call that is awaited reports it.
+                    request()
+            finally:
+                self._busy.release()
+
+        if self._busy.acquire(blocking=False):
+            threading.Thread(target=send, daemon=True).start()
 
 
 def readable(source: socket.socket | int, seconds: float) -> bool:

@@ -6,11 +6,15 @@ from typing import Any
 from fumehood.client._connection import Endpoint
 from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy.limits import LIMITS, OPTIONAL_LIMITS
-from fumehood.sandbox.policy.model import Policy
+from fumehood.sandbox.policy.model import KEYS, WORKSPACE_KEYS, Policy
 
 AnyPolicy = Policy | Mapping[str, Any] | None
 
-_OPERATORS_KEYS = ("mounts", "secrets", "venv", "event_log", "unsafe_allow_missing_walls")
+_NARROWED = {*LIMITS, *OPTIONAL_LIMITS, *WORKSPACE_KEYS, "recover", "allow_hosts", "tools"}
+# Any other key is refused, so that one which is new to the policy is never dropped in silence.
+_OPERATORS_KEYS = [
+    key for key in KEYS if key not in {*_NARROWED, "packages", "env", "allow_native"}
+]
 
 
 def narrowing(policy: AnyPolicy, endpoint: Endpoint, own_tools: list[str]) -> dict[str, Any]:
@@ -21,14 +25,19 @@ def narrowing(policy: AnyPolicy, endpoint: Endpoint, own_tools: list[str]) -> di
         raise PolicyError(f"expected a Policy or a mapping, not {type(policy).__name__}")
     _refuse_what_cannot_be_sent(policy)
     ceiling = endpoint.json("GET", "/v1/policy")["policy"]
-    limits = {}
+    limits: dict[str, Any] = {}
     for name, (_, default, *_) in LIMITS.items():
         # A limit that the caller never thought about must not be an error under a low ceiling.
         amount = getattr(policy, name)
-        limits[name] = min(amount, ceiling[name]) if amount == default else amount
+        unsaid = amount == default or name in policy._defaulted
+        limits[name] = min(amount, ceiling[name]) if unsaid else amount
     for name in (*OPTIONAL_LIMITS, "recover"):
         if getattr(policy, name):
             limits[name] = getattr(policy, name)
+    if policy.workspace:
+        limits |= {key: getattr(policy, key) for key in WORKSPACE_KEYS}
+    elif ceiling.get("workspace"):
+        limits["workspace"] = False
     return limits | {
         "mounts": [],
         "allow_hosts": [str(rule) for rule in policy.allow_hosts],

@@ -8,15 +8,17 @@ from urllib.parse import quote
 
 from fumehood.client._callbacks import Callbacks, encode
 from fumehood.client._connection import Endpoint
+from fumehood.client._jobs import Job, Jobs
 from fumehood.client._policy import AnyPolicy, narrowing
+from fumehood.client._session import RemoteSession
 from fumehood.client._sessions import checked_labels
 from fumehood.client._snapshot import Snapshot, id_of
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.work import Command, Program
+from fumehood.sandbox.workspace.change import Change
 
 if TYPE_CHECKING:
-    import weakref
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     from fumehood.sandbox.broker.tools import Approve, Tools
     from fumehood.sandbox.events.recorder import OnEvent
@@ -42,9 +44,8 @@ class Sandbox:
 
     id: str
     labels: dict[str, str]
-    _gone: str | None  # Why it can no longer be used.
-    _was_alive: bool  # As the daemon last said.
-    _release: weakref.finalize[[], Any]
+    _session: RemoteSession
+    _jobs: Jobs
 
     def __init__(
         self,
@@ -69,7 +70,8 @@ class Sandbox:
                 del request["language"]
         if labels := checked_labels(labels):
             request["labels"] = labels
-        self._take_up(endpoint, callbacks, endpoint.json("POST", "/v1/sessions", encode(request)))
+        state = endpoint.json("POST", "/v1/sessions", encode(request))
+        self._take_up(RemoteSession(endpoint, callbacks, state))
 
     @classmethod
     def attach(
@@ -93,16 +95,14 @@ class Sandbox:
         callbacks = Callbacks(endpoint, tools, approve, on_event)
         state = endpoint.json("GET", f"/v1/sessions/{id}")
         callbacks.stand_in_for(state["client"])
-        box = cls.__new__(cls)
-        box._take_up(endpoint, callbacks, state)
-        box._release.detach()
+        box = cls.__new__(cls)._take_up(RemoteSession(endpoint, callbacks, state, own=False))
+        if box._session.tier == "native" and box.jobs:
+            box._session.listen()
         return box
 
     def detach(self) -> str:
         """Leave the session open, until it has lain idle too long. Returns its id, for `attach`."""
-        self._check_open()
-        self._release.detach()
-        self._gone = "this sandbox is detached. Use Sandbox.attach(id)."
+        self._session.detach()
         return self.id
 
     def run(
@@ -114,7 +114,7 @@ class Sandbox:
         timeout: float | str | None = None,
         on_output: OnOutput | None = None,
     ) -> Result:
-        return self._execute(Program(code, inputs), stdin, timeout, on_output, new_run_name())
+        return self._session.execute(Program(code, inputs), stdin, timeout, on_output)
 
     def exec(
         self,
@@ -126,58 +126,87 @@ class Sandbox:
         timeout: float | str | None = None,
         on_output: OnOutput | None = None,
     ) -> Result:
-        return self._execute(Command(argv, cwd, env), stdin, timeout, on_output, new_run_name())
+        return self._session.execute(Command(argv, cwd, env), stdin, timeout, on_output)
+
+    def start(
+        self,
+        argv: Sequence[str],
+        *,
+        tty: bool = False,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        size: tuple[int, int] = (24, 80),
+        timeout: float | str | None = None,
+    ) -> Job:
+        return self._jobs.start(Command(argv, cwd, env), tty, size, timeout)
+
+    @property
+    def jobs(self) -> list[Job]:
+        self._jobs.refresh()
+        return self._jobs.known()
+
+    def expose(self, port: int, host_port: int = 0) -> int:
+        """The port that is returned is on this machine's 127.0.0.1, wherever the daemon is."""
+        from fumehood.client._ports import ForwardedPort
+
+        session = self._session
+        forwarded = ForwardedPort(session.endpoint, session.route(""), port, host_port)
+        session.resources.callback(forwarded.close)
+        session.listen()
+        return forwarded.number
 
     def tool_stubs(self) -> str:
         from fumehood.sandbox.broker.stubs import stubs
 
-        own = (each for name, each in self._callbacks.tools.items() if name in self._allowed_tools)
-        operators = self._endpoint.json("GET", self._route("stubs"))["stubs"]
-        return "\n".join(filter(None, (stubs(own, self._language), operators)))
+        session = self._session
+        own = (t for name, t in session.callbacks.tools.items() if name in session.allowed_tools)
+        operators = session.ask("GET", "stubs")["stubs"]
+        return "\n".join(filter(None, (stubs(own, session.language), operators)))
 
     def snapshot(self) -> Snapshot:
-        state = self._endpoint.json("POST", self._route("snapshots"))
-        snapshot = Snapshot._held(self._endpoint, state)
-        self._callbacks.deliver_events(state)
+        state = self._session.ask("POST", "snapshots")
+        snapshot = Snapshot._held(self._session.endpoint, state)
+        self._session.callbacks.deliver_events(state)
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
-        request = encode({"snapshot": id_of(snapshot)})
-        self._learn(self._endpoint.json("POST", self._route("restore"), request))
+        self._session.learn(self._session.ask("POST", "restore", {"snapshot": id_of(snapshot)}))
 
     def fork(self) -> Self:
-        state = self._endpoint.json("POST", self._route("fork"))
-        twin = type(self).__new__(type(self))
-        twin._take_up(self._endpoint, self._callbacks, state)
-        return twin
+        source = self._session
+        twin = RemoteSession(source.endpoint, source.callbacks, source.ask("POST", "fork"))
+        return type(self).__new__(type(self))._take_up(twin)
 
     def cancel(self) -> None:
-        self._cancel(None)
+        self._session.cancel()
 
     def put_file(self, path: str | os.PathLike[str], data: bytes | str) -> None:
         content = data.encode() if isinstance(data, str) else data
-        self._endpoint.json("PUT", self._route("file", path), content)
+        self._session.endpoint.json("PUT", self._file_route("file", path), content)
 
     def get_file(self, path: str | os.PathLike[str]) -> bytes:
-        with self._endpoint.request("GET", self._route("file", path)) as response:
-            return self._endpoint.read(response)
+        endpoint = self._session.endpoint
+        with endpoint.request("GET", self._file_route("file", path)) as response:
+            return endpoint.read(response)
 
     def list_files(self, path: str | os.PathLike[str] = "/tmp") -> list[str]:
-        return list(self._endpoint.json("GET", self._route("files", path))["files"])
+        return list(self._session.endpoint.json("GET", self._file_route("files", path))["files"])
+
+    def changes(self) -> list[Change]:
+        return _changes(self._session.ask("GET", "changes"))
+
+    def apply(self, paths: Iterable[str] | None = None) -> list[Change]:
+        """The folder is on the daemon's host, so a protected change is never applied."""
+        named = [paths] if isinstance(paths, str) else paths
+        request = {"paths": None if named is None else list(map(os.fspath, named))}
+        return _changes(self._session.ask("POST", "apply", request))
 
     @property
     def alive(self) -> bool:
-        try:
-            self._learn(self._endpoint.json("GET", self._route("")))
-        except SandboxError:
-            self._was_alive = False
-        return self._was_alive
+        return self._session.check_alive()
 
     def close(self) -> None:
-        gone, self._gone = self._gone, self._gone or "this sandbox is closed. Start a new one."
-        self._release.detach()
-        if not gone and os.getpid() == self._process:
-            self._endpoint.delete(self._path)
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -185,66 +214,18 @@ class Sandbox:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _take_up(self, endpoint: Endpoint, callbacks: Callbacks, state: dict[str, Any]) -> None:
-        self._endpoint, self._callbacks, self._process = endpoint, callbacks, os.getpid()
-        self.id, self.labels = state["id"], state.get("labels", {})
-        self._path = f"/v1/sessions/{self.id}"
-        self._language, self._allowed_tools = state["language"], state["policy"]["tools"] or ()
-        self._gone = None
-        self._dropped: list[str] = []  # Runs whose result never came.
-        self._release = endpoint.delete_with(self, self._path)
-        self._learn(state)
+    def _take_up(self, session: RemoteSession) -> Self:
+        self._session, self._jobs = session, Jobs(session)
+        self.id, self.labels = session.id, session.labels
+        return self
 
-    def _learn(self, state: dict[str, Any]) -> None:
-        self._pid: int = state["pid"]
-        self._was_alive = state["alive"]
-        self._callbacks.deliver_events(state)
-
-    def _execute(
-        self,
-        work: Program | Command,
-        stdin: Stdin,
-        timeout: float | str | None,
-        on_output: OnOutput | None,
-        name: str,
-    ) -> Result:
-        request: dict[str, Any] = {"timeout": timeout}
-        if isinstance(work, Program):
-            path = self._route("run")
-            request |= {"code": work.code, "inputs": work.inputs}
-        else:
-            path = self._route("exec")
-            request |= {"argv": work.argv, "cwd": work.cwd or None, "env": work.env}
-        try:
-            result = self._callbacks.run(path, request, stdin, on_output, name)
-        except BaseException:
-            self._dropped.append(name)
-            raise
-        self._was_alive = result.session_alive
-        return result
-
-    def _cancel(self, run: str | None) -> None:
-        """Stop the run of that name, even before it has begun, or else the current one."""
-        if not self._gone:
-            self._endpoint.json("POST", f"{self._path}/cancel" + (f"?run={run}" if run else ""))
-
-    def _check_open(self) -> None:
-        if self._gone:
-            raise SandboxError(self._gone)
-
-    def _route(self, name: str, path: str | os.PathLike[str] | None = None) -> str:
-        self._check_open()
-        # The daemon may not have noticed yet that their connection is gone, and still run them.
-        if dropped := self._dropped[:]:
-            for run in dropped:
-                self._cancel(run)
-            self._dropped = [run for run in self._dropped if run not in dropped]
-        query = "" if path is None else f"?path={quote(os.fsencode(path))}"
-        return f"{self._path}/{name}{query}" if name else self._path
+    def _file_route(self, name: str, path: str | os.PathLike[str]) -> str:
+        return self._session.route(f"{name}?path={quote(os.fsencode(path))}")
 
 
-def new_run_name() -> str:
-    return os.urandom(8).hex()
+def _changes(answer: dict[str, Any]) -> list[Change]:
+    fields = Change.__annotations__
+    return [Change(**{name: each[name] for name in fields}) for each in answer["changes"]]
 
 
 def run(

@@ -20,6 +20,7 @@ LARGEST = 16 << 20
 _INTERPRETER = 24 << 20
 _GUESTS_LIMITS = ("value_size", "tool_size", "request_size", "concurrent_calls")
 _LONGEST_WORD = 128 << 10
+_FOR_EVER = 1e9
 
 
 class Work:
@@ -141,6 +142,20 @@ def check_words(*words: object) -> None:
                 f"a script, argument or variable is over {format_size(_LONGEST_WORD)}. "
                 "Pass it as a file or on standard input."
             )
+
+
+def checked_size(size: object) -> tuple[int, int]:
+    numbers = size if isinstance(size, tuple | list) else ()
+    if len(numbers) != 2 or not all(type(each) is int and 0 < each < 1 << 16 for each in numbers):
+        raise SandboxError(f"a terminal's size is its rows and its columns, not {size!r:.40}")
+    return numbers[0], numbers[1]
+
+
+def checked_seconds(timeout: float | None) -> float:
+    """How long to wait for a job."""
+    if not (timeout is None or (isinstance(timeout, int | float) and timeout >= 0)):
+        raise SandboxError(f"timeout is None or a number of seconds, not {timeout!r:.40}")
+    return _FOR_EVER if timeout is None else min(timeout, _FOR_EVER)
 
 
 def _too_large() -> SandboxError:

@@ -9,7 +9,7 @@ from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy import ARGUMENTS
 from fumehood.sandbox.policy.hosts import HostRule, read_destination
 from fumehood.sandbox.policy.limits import ALL_LIMITS, describe, read_limit
-from fumehood.sandbox.policy.model import WORKSPACE_KEYS, Policy
+from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.policy.mounts import Mount, within
 from fumehood.sandbox.policy.tools import ToolRule, open_rule
 from fumehood.server.refusal import Refusal
@@ -46,7 +46,9 @@ def for_user(operators: Policy, name: str, table: object, at: KeyPath) -> Policy
             read_limit(key, value, at)
         elif key == "env":
             value = (at / key).names(value)
-        elif key != "recover":
+        elif key == "review":
+            (at / key).flag(value)
+        elif key not in ("recover", "workspace"):
             value = [where.text(each) for where, each in (at / key).items(value)]
         try:
             # Unlike a request's, these tools include those that need a client to bring or approve.
@@ -89,8 +91,6 @@ def public(policy: Policy) -> dict[str, Any]:
 
 
 def _narrow_key(ceiling: Policy, key: str, value: Any) -> object:
-    if key in WORKSPACE_KEYS:  # Even a folder inside the operator's could be its .git.
-        raise _wider(key, "only the operator's policy can set it")
     if key == "recover":
         return value
     if key in ALL_LIMITS:
@@ -156,6 +156,38 @@ def _env(ceiling: Policy, added: dict[str, str]) -> dict[str, str]:
     return ceiling.env | added
 
 
+def _workspace(ceiling: Policy, wanted: object) -> str | None:
+    """All of it or none. Even a folder inside the operator's could be its .git."""
+    if wanted is False:
+        return None
+    if not ceiling.workspace or wanted not in (True, ceiling.workspace):
+        raise _absent("workspace", str(wanted), [ceiling.workspace] if ceiling.workspace else [])
+    return ceiling.workspace
+
+
+def _review(ceiling: Policy, wanted: bool) -> bool:
+    if wanted and not ceiling.workspace:
+        raise _wider("review", "there is no workspace")
+    if ceiling.review and not wanted:
+        raise _wider("review", "the workspace is granted only under review")
+    return wanted
+
+
+def _hide(ceiling: Policy, paths: list[str]) -> tuple[str, ...]:
+    """A pattern is looked up on the host, so a client adds none. It is told, and not ignored."""
+    for path in paths:
+        if path not in ceiling.hide:
+            raise Refusal("policy", f"hide: only the operator can hide {path!r:.100}, and has not")
+    return ceiling.hide
+
+
+def _unprotect(ceiling: Policy, paths: list[str]) -> tuple[str, ...]:
+    for path in paths:
+        if path not in ceiling.unprotect:
+            raise _absent("unprotect", path, ceiling.unprotect)
+    return tuple(dict.fromkeys(paths))
+
+
 def _tools(
     ceiling: Policy, names: list[str] | None, own: Collection[str], approves: bool
 ) -> tuple[ToolRule, ...]:
@@ -178,4 +210,8 @@ _READERS: dict[str, Callable[[Policy, Any], object]] = {
     "allow_hosts": _hosts,
     "packages": _packages,
     "env": _env,
+    "workspace": _workspace,
+    "review": _review,
+    "hide": _hide,
+    "unprotect": _unprotect,
 }

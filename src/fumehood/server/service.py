@@ -54,6 +54,9 @@ class ClientSession:
     expiry: asyncio.TimerHandle | None = None
     runs: int = 0
     cpu_time: float = 0
+    ports: set[int] = field(default_factory=set)
+    """The guest's, which its client has exposed."""
+    ended: bool = False
     job: Job | None = None
     """The run that has its turn, or waits for it."""
     _job_name: str | None = None
@@ -65,6 +68,9 @@ class ClientSession:
     @property
     def idle(self) -> float:
         return 0 if self._holder else time.monotonic() - self.used
+
+    def touch(self) -> None:
+        self.used = time.monotonic()
 
     async def wait_until_free(self) -> None:
         """A live run is a conflict. One that was stopped is waited for: it may be recovering."""
@@ -106,6 +112,7 @@ class Service:
         self._pools = Pools(ceiling.narrow(policy, {}), capacity.warm, for_client=True)
         self.queue = Queue(capacity, self._pools.refill)
         self._sessions: Owned[ClientSession] = Owned("sessions", lambda c: c.sessions, self.end)
+        self.on_session_end: list[Callable[[ClientSession], None]] = []
         self.metrics = metrics = Metrics()
         metrics.watch("running", "Runs under way.", lambda: self.queue.running)
         metrics.watch("queued", "Runs that wait for their turn.", lambda: self.queue.waiting)
@@ -171,7 +178,7 @@ class Service:
 
     def session(self, name: str) -> ClientSession:
         if session := self._sessions.mine.get(name):
-            session.used = time.monotonic()
+            session.touch()
             return session
         raise Refusal(
             "not_found",
@@ -189,6 +196,9 @@ class Service:
     def end(self, session: ClientSession) -> asyncio.Future[None]:
         """The session is gone at once. Awaiting this waits for its worker too."""
         self._sessions.mine.pop(session.id, None)
+        session.ended = True
+        for forget in self.on_session_end:
+            forget(session)
         if session.expiry:
             session.expiry.cancel()
         return asyncio.get_running_loop().run_in_executor(None, session.box.close)

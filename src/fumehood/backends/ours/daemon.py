@@ -115,7 +115,7 @@ class FumehoodDaemon(Fumehood):
         return client.Sandbox(asked, **options, url=daemon.url, token=daemon.token)
 
     def host_pids(self, box: Any) -> list[int]:
-        return [box._pid]
+        return [box._session.pid]
 
     def close(self) -> None:
         with self._lock:

@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from fumehood._base.threads import in_thread
+from fumehood.sandbox.work import checked_seconds
 
 if TYPE_CHECKING:
     from fumehood.sandbox.api.jobs import Job
@@ -55,7 +56,7 @@ class AsyncJob:
         await in_thread(functools.partial(self._job.kill, signal))
 
     async def _await(self, timeout: float | None, *, output: bool) -> bool:
-        deadline = time.monotonic() + self._job._seconds(timeout)
+        deadline = time.monotonic() + checked_seconds(timeout)
         while not self._job._has_news(0, output):
             if (left := deadline - time.monotonic()) <= 0:
                 return False

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from fumehood.sandbox.api import run_events
-from fumehood.sandbox.api.jobs import Job, checked_size
+from fumehood.sandbox.api.jobs import Job
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.policy.limits import read_limit
 from fumehood.sandbox.protocol import Message, RunCommand, StartJob
@@ -23,7 +23,7 @@ from fumehood.sandbox.tiers.native.jobs.monitor import JobMonitor
 from fumehood.sandbox.tiers.native.jobs.ports import check_port
 from fumehood.sandbox.tiers.native.jobs.state import JobState
 from fumehood.sandbox.tiers.native.tier import NativeTier
-from fumehood.sandbox.work import Command, Work
+from fumehood.sandbox.work import Command, Work, checked_size
 
 if TYPE_CHECKING:
     import socket
@@ -103,6 +103,10 @@ class Background:
     def connect(self, port: int) -> socket.socket:
         check_port(port)
         return self._tier.ports(self._supervisor).connect(port)
+
+    def announce_port(self, port: int) -> None:
+        check_port(port)
+        self._recorder.record("expose", port=port, host_port=None)
 
     def expose(self, port: int, host_port: int) -> int:
         check_port(port)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.tiers.native.jobs.streams import JobStreams
+from fumehood.sandbox.work import checked_seconds, checked_size
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 _INPUT_BACKLOG = 1 << 20
 _CTRL_D = b"\x04"
-_DEATH_SECONDS, _FOR_EVER = 30, 1e9
+_DEATH_SECONDS = 30
 
 
 class Job:
@@ -125,7 +126,7 @@ class Job:
     def _wait_for(self, condition: Callable[[], bool], timeout: float | None) -> bool:
         """With its lock held. The job's end does as well as `condition`."""
         self._session.check_ours()
-        seconds = self._seconds(timeout)
+        seconds = checked_seconds(timeout)
         return self._state.changed.wait_for(lambda: not self.running or condition(), seconds)
 
     def _has_news(self, timeout: float, output: bool) -> bool:
@@ -133,15 +134,11 @@ class Job:
         with self._state.changed:
             return self._wait_for(lambda: output and self._state.output.size > 0, timeout)
 
-    @staticmethod
-    def _seconds(timeout: float | None) -> float:
-        if not (timeout is None or (isinstance(timeout, int | float) and timeout >= 0)):
-            raise SandboxError(f"timeout is None or a number of seconds, not {timeout!r:.40}")
-        return _FOR_EVER if timeout is None else min(timeout, _FOR_EVER)
+    def _take(self, most: int) -> list[tuple[str, bytes]]:
+        """Like `read_chunks`, but no more than `most` bytes."""
+        with self._state.changed:
+            return self._state.output.take(most)
 
-
-def checked_size(size: object) -> tuple[int, int]:
-    numbers = size if isinstance(size, tuple | list) else ()
-    if len(numbers) != 2 or not all(type(each) is int and 0 < each < 1 << 16 for each in numbers):
-        raise SandboxError(f"a terminal's size is its rows and its columns, not {size!r:.40}")
-    return numbers[0], numbers[1]
+    @property
+    def _unread(self) -> int:
+        return self._state.output.size

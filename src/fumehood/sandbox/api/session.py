@@ -198,6 +198,10 @@ class Session:
     def expose(self, port: int, host_port: int = 0) -> int:
         return self._in_background().expose(port, host_port)
 
+    def announce_port(self, port: int) -> None:
+        """Record that the caller will `connect` to it for others, as a daemon does."""
+        self._in_background().announce_port(port)
+
     def connect(self, port: int) -> socket:
         """One connection to the guest's port, for the caller to close. Raises `OSError`."""
         return self._in_background().connect(port)

@@ -120,7 +120,11 @@ class Policy(Record):
             if key == "recover":  # It grants the guest nothing.
                 fields[key] = at.flag(value)
                 continue
-            if key in ALL_LIMITS:
+            if key in WORKSPACE_KEYS:
+                from fumehood.sandbox.policy.workspace import is_no_wider
+
+                fields[key], granted = value, is_no_wider(self, key, value)
+            elif key in ALL_LIMITS:
                 amount = read_limit(key, value)
                 fields[key], granted = _if_set(amount), amount <= self._limit(key)
             else:
@@ -130,6 +134,8 @@ class Policy(Record):
                 )
             if not granted:
                 raise at.error("it grants more than the policy that it narrows")
+        if not fields["workspace"]:
+            fields.update(review=False, hide=(), unprotect=())
         policy = Policy.__new__(Policy)
         vars(policy).update(fields)
         policy._check_secrets(ARGUMENTS)

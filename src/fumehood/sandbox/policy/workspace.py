@@ -50,6 +50,15 @@ def check_workspace(policy: Policy, top: KeyPath) -> None:
             )
 
 
+def is_no_wider(policy: Policy, key: str, value: object) -> bool:
+    """Whether `policy` with this value grants nothing more. It looks up no path."""
+    if value == getattr(policy, key):
+        return True
+    if key == "unprotect":
+        return isinstance(value, tuple) and set(value) <= set(policy.unprotect)
+    return (key == "workspace" and value is None) or (key == "review" and value is True)
+
+
 def overlap(first: str, second: str) -> bool:
     return within(first, second) or within(second, first)
 

@@ -12,6 +12,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from fumehood import __version__
+from fumehood.server.background import BackgroundJobs
 from fumehood.server.demo.routes import add_demo
 from fumehood.server.http.answers import invalid, refuse
 from fumehood.server.http.bodies import BoundedRoute
@@ -30,7 +31,7 @@ _DESCRIPTION = (
 
 
 def make_app(service: Service, tokens: Tokens, names: Collection[str], *, mcp: bool) -> ASGIApp:
-    endpoint = None
+    endpoint, jobs = None, BackgroundJobs(service)
     if mcp:
         from fumehood.server.mcp.transports import HttpEndpoint
 
@@ -47,7 +48,7 @@ def make_app(service: Service, tokens: Tokens, names: Collection[str], *, mcp: b
         lifespan=(lambda _: endpoint.running()) if endpoint else None,
     )
     app.router.route_class = BoundedRoute
-    add_routes(app, service)
+    add_routes(app, service, jobs)
     add_demo(app, service)
     if endpoint:
         app.router.add_route("/mcp", endpoint, include_in_schema=False)  # type: ignore[arg-type]

@@ -24,6 +24,7 @@ from fumehood.server.service import ClientSession, SandboxRequest, Service
 from fumehood.server.snapshots import Snapshots
 
 _MOST_EVENTS_KEPT = 128
+_NOBODY = "the run is over, or no client is listening"
 
 Questions = dict[str, Future[Answer]]
 """Those that wait for an answer, by their id."""
@@ -34,19 +35,24 @@ class ClientError(Exception):
 
 
 class Caller:
-    """Lasts as long as its sandbox, and talks through the stream of the current run."""
+    """Lasts as long as its sandbox, and talks through the stream of the current run.
+
+    Between runs, for the sake of jobs, it talks through a listener's stream if there is one.
+    """
 
     def __init__(self, operators: Policy, opening: Opening, questions: Questions) -> None:
         self.opening, self._questions = opening, questions
         asked = opening.policy.model_dump(exclude_none=True) if opening.policy else {}
         self._policy = ceiling.narrow(operators, asked, opening.tools, approves=opening.approve)
         self.needs_stream = bool(opening.tools or opening.approve)
-        self._stream: Stream | None = None
-        self._waiting: set[str] = set()
+        self._in_run = False
+        self._of_run: Stream | None = None
+        self._of_listener: Stream | None = None
+        # By open stream, the questions that have been asked on it.
+        self._waiting: dict[Stream, set[str]] = {}
         self._lock = threading.Lock()
         # Those from between two runs, which wait for an answer or a stream to go along with.
         self._events: deque[dict[str, Any]] = deque(maxlen=_MOST_EVENTS_KEPT)
-        self._in_run = False
 
     def order(self, **callbacks: Any) -> SandboxRequest:
         if self.opening.tools:
@@ -59,16 +65,46 @@ class Caller:
 
     @contextmanager
     def listening(self, stream: Stream | None) -> Iterator[None]:
-        self._stream, self._in_run = stream, True
+        """For the length of a run."""
+        with self._asking_on(stream):
+            self._of_run, self._in_run = stream, True
+            try:
+                yield
+            finally:
+                self._in_run, self._of_run = False, None
+
+    @contextmanager
+    def standing_by(self, stream: Stream) -> Iterator[None]:
+        if self._of_listener:
+            self._of_listener.close()
+        with self._asking_on(stream):
+            self._of_listener = stream
+            try:
+                yield
+            finally:
+                if self._of_listener is stream:
+                    self._of_listener = None
+                stream.close()
+
+    @property
+    def _stream(self) -> Stream | None:
+        return self._of_run if self._in_run else self._of_listener
+
+    @contextmanager
+    def _asking_on(self, stream: Stream | None) -> Iterator[None]:
+        """Questions that are still open at the end fail."""
+        if stream is None:
+            yield
+            return
+        self._waiting[stream] = set()
         try:
             yield
         finally:
             with self._lock:
-                self._stream, waiting, self._waiting = None, self._waiting, set()
-                self._in_run = False
+                waiting = self._waiting.pop(stream)
             for name in waiting:
                 if question := self._questions.pop(name, None):
-                    question.set_result(Answer(error="the run is over"))
+                    question.set_result(Answer(error=_NOBODY))
 
     def take_events(self) -> dict[str, list[dict[str, Any]]]:
         """The key `events` of an answer, if there are any."""
@@ -117,14 +153,14 @@ class Caller:
         name = secrets.token_hex(16)
         question: Future[Answer] = Future()
         with self._lock:
-            if stream is None or stream is not self._stream:
-                raise ClientError("the run is over")
+            if stream is None or (waiting := self._waiting.get(stream)) is None:
+                raise ClientError(_NOBODY)
             self._questions[name] = question
-            self._waiting.add(name)
+            waiting.add(name)
         stream.put(kind, id=name, **fields)
         answer = question.result()
         with self._lock:
-            self._waiting.discard(name)
+            waiting.discard(name)
         if answer.error is not None:
             raise (BadArguments if answer.bad_arguments else ClientError)(answer.error)
         return values.from_json(answer.value)
@@ -135,7 +171,7 @@ class Caller:
             event = event | {"policy": shown}
         with self._lock:
             stream = self._stream
-            if not self._in_run:
+            if not (stream or self._in_run):
                 self._events.append(event)
         if stream:
             for each in (*self.take_events().get("events", ()), event):

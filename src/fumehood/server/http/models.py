@@ -55,6 +55,12 @@ class Narrowing(Strict):
     tools: Names | None = Field(default=None, description="To keep.")
     packages: Names | None = Field(default=None, description="To keep.")
     env: dict[str, str] | None = Field(default=None, description="Variables to add.")
+    workspace: str | bool | None = Field(
+        default=None, description="`false` gives it up. A path must be the operator's own."
+    )
+    review: bool | None = Field(default=None, description="Hold changes back until `apply`.")
+    hide: Names | None = Field(default=None, description="What the operator must be hiding.")
+    unprotect: Names | None = Field(default=None, description="To keep.")
 
 
 class Bytes(Strict):

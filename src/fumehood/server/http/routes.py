@@ -8,27 +8,33 @@ from prometheus_client import generate_latest
 from starlette.responses import Response
 
 from fumehood.server import ceiling, users
+from fumehood.server.background import BackgroundJobs
 from fumehood.server.http import jobs, models
 from fumehood.server.http.answers import NO_CONTENT, document
 from fumehood.server.http.caller import Callers
+from fumehood.server.http.job_routes import add_job_routes
+from fumehood.server.http.lasting import BINARY, RAW_BODY
+from fumehood.server.http.port_routes import add_port_routes
 from fumehood.server.http.session_routes import add_session_routes
 from fumehood.server.http.snapshot_routes import add_snapshot_routes
+from fumehood.server.http.workspace_routes import add_workspace_routes
 from fumehood.server.refusal import Refusal
 from fumehood.server.service import Service
 from fumehood.server.snapshots import Snapshots
 
 GuestPath = Annotated[str, Query(description="The guest's path. A relative one starts at /tmp.")]
 
-_BINARY = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}
 
-
-def add_routes(app: FastAPI, service: Service) -> None:
+def add_routes(app: FastAPI, service: Service, background: BackgroundJobs) -> None:
     snapshots = Snapshots(service)
     callers = Callers(service, snapshots)
     _add_runs(app, service, callers)
     add_session_routes(app, service, callers)
     _add_files(app, service)
     add_snapshot_routes(app, service, callers, snapshots)
+    add_job_routes(app, service, background)
+    add_port_routes(app, service)
+    add_workspace_routes(app, service)
     _add_status(app, service)
 
 
@@ -62,7 +68,7 @@ def _add_files(app: FastAPI, service: Service) -> None:
         )
 
     @app.get(
-        "/v1/sessions/{id}/file", tags=["files"], response_class=Response, responses={200: _BINARY}
+        "/v1/sessions/{id}/file", tags=["files"], response_class=Response, responses={200: BINARY}
     )
     async def get_file(id: str, path: GuestPath) -> Response:
         """Read a file. No link is followed."""
@@ -72,7 +78,7 @@ def _add_files(app: FastAPI, service: Service) -> None:
     @app.put(
         "/v1/sessions/{id}/file",
         tags=["files"],
-        openapi_extra={"requestBody": _BINARY},
+        openapi_extra=RAW_BODY,
         **NO_CONTENT,
     )
     async def put_file(id: str, path: GuestPath, request: Request) -> None:

@@ -16,6 +16,11 @@ from fumehood.server.http.answers import document, send_last_line
 from fumehood.server.refusal import Refusal
 
 MEDIA_TYPE = "application/x-ndjson"
+START = {
+    "type": "http.response.start",
+    "status": 200,
+    "headers": ((b"content-type", MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")),
+}
 _MOST_UNSENT = 64
 _STALL_SECONDS = 30
 
@@ -37,14 +42,10 @@ class Stream:
         if not self._room.acquire(timeout=_STALL_SECONDS):
             self._closed = True
             raise Refusal("too_slow", f"the client read nothing for {_STALL_SECONDS} s")
-        self._loop.call_soon_threadsafe(self._lines.put_nowait, _line(kind, fields))
+        self._loop.call_soon_threadsafe(self._lines.put_nowait, line_of(kind, fields))
 
     def output(self, name: str, data: bytes) -> None:
-        text = data.decode(errors="replace")
-        if text.encode() == data:
-            self.put(name, text=text)
-        else:
-            self.put(name, text=text, base64=binascii.b2a_base64(data, newline=False).decode())
+        self.put(name, **printed(data))
 
     async def take(self) -> bytes | None:
         """The next line, or None after `close`."""
@@ -72,7 +73,7 @@ class RunResponse(Response):
             await document(await self._run(), exact=self._nonfinite)(scope, receive, send)
 
         answer = self._in_lines(self._stream, send) if self._stream else whole()
-        await _until_hang_up(answer, receive)
+        await until_hang_up(answer, receive)
 
     async def _in_lines(self, stream: Stream, send: Send) -> None:
         run = asyncio.create_task(self._run())
@@ -81,8 +82,7 @@ class RunResponse(Response):
             line = await stream.take()
             if line is None:
                 run.result()  # Nothing has been sent, so a refusal can still have its own status.
-            headers = [(b"content-type", MEDIA_TYPE.encode()), (b"x-accel-buffering", b"no")]
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await send(dict(START))
             while line is not None:
                 await send({"type": "http.response.body", "body": line, "more_body": True})
                 line = await stream.take()
@@ -97,7 +97,7 @@ class RunResponse(Response):
             run.cancel()
 
 
-async def _until_hang_up(work: Awaitable[None], receive: Receive) -> None:
+async def until_hang_up(work: Awaitable[None], receive: Receive) -> None:
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
@@ -115,5 +115,13 @@ async def _until_hang_up(work: Awaitable[None], receive: Receive) -> None:
             raise
 
 
-def _line(kind: str, fields: Mapping[str, object]) -> bytes:
+def printed(data: bytes) -> dict[str, str]:
+    """A guest's output as JSON: text, and the exact bytes too if they are not UTF-8."""
+    text = data.decode(errors="replace")
+    if text.encode() == data:
+        return {"text": text}
+    return {"text": text, "base64": binascii.b2a_base64(data, newline=False).decode()}
+
+
+def line_of(kind: str, fields: Mapping[str, object]) -> bytes:
     return json.dumps({"type": kind, **fields}).encode() + b"\n"

@@ -7,7 +7,7 @@ from fumehood.sandbox.broker.secrets import Vault
 from fumehood.sandbox.supervisor.output import holding_back
 
 # Each costs memory beside its bytes, and a guest makes one by changing streams.
-_MOST_CHUNKS = 1 << 16
+_MOST_CHUNKS, _COST_OF_A_CHUNK = 1 << 16, 256
 # A full-screen program ends its drawing with one of these, and no newline.
 _ENDS_IN_CONTROL = re.compile(rb"\x1b(?:[\[(][0-9;?]*[A-Za-z]|[=>])\Z")
 
@@ -34,10 +34,18 @@ class OutputBuffer:
             self._keep(stream, held)
             self._held[stream] = b""
 
-    def take(self) -> list[tuple[str, bytes]]:
-        chunks = [(stream, bytes(data)) for stream, data in self._chunks]
-        self._chunks.clear()
-        self.size = 0
+    def take(self, most: int | None = None) -> list[tuple[str, bytes]]:
+        """All of it, or else its oldest `most` bytes. Each chunk counts as a few more."""
+        chunks = []
+        room = float("inf") if most is None else most
+        while self._chunks and room > 0:
+            stream, data = self._chunks[0]
+            size = int(min(len(data), room))
+            chunks.append((stream, bytes(data[:size])))
+            del data[:size]
+            if not data:
+                self._chunks.popleft()
+            self.size, room = self.size - size, room - size - _COST_OF_A_CHUNK
         return chunks
 
     def unread(self, stream: str) -> bytes:

@@ -1,0 +1,159 @@
+"""What a daemon holds for its users: whose it is, how much there may be, and for how long."""
+
+import shutil
+import socket
+
+import pytest
+
+from fumehood import Policy, PolicyError, SandboxError, client
+from tests.conformance.test_jobs import ECHO, read_until
+from tests.server.daemons import Served, refusal
+from tests.server.team import serving
+from tests.waiting import PATIENCE, wait_until
+
+pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+USERS = {"ann": "policy.review = true", "bob": "policy.workspace = false\nmetrics = true"}
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    """Each of the two has room for two jobs and two connections."""
+    folder, project = tmp_path_factory.mktemp("operator"), tmp_path_factory.mktemp("project")
+    (folder / "policy.toml").write_text(f"workspace = '{project}'\nallow_native = true")
+    flags = ("--policy", folder / "policy.toml", "--max-jobs", 4, "--max-connections", 4)
+    with serving(folder, USERS, *flags, "--warm", 1) as (ann, bob):
+        ann.project = project.resolve()
+        yield ann, bob
+        assert "Traceback" not in ann.errors()
+
+
+def test_no_route_leads_to_what_another_user_holds(team):
+    ann, bob = team
+    with (
+        client.Sandbox(labels={"a": "b"}, **ann.where) as wasm,
+        client.Sandbox(tier="native", **ann.where) as box,
+        client.Sandbox(**bob.where) as own,
+    ):
+        point, job = wasm.snapshot(), box.start(["python3", "-c", ECHO])
+        read_until(job, b"listening")
+        box.expose(8000)
+        paths = ann.http.get("/openapi.json").json()["paths"]
+        bodies = {"run": {"code": "1"}, "exec": {"argv": ["true"]}, "jobs": {"argv": ["true"]}}
+        bodies |= {"ports": {"port": 8000}, "connections": {"port": 8000}}
+        bodies |= {"restore": {"snapshot": point.id}}
+        with ann.http.stream(
+            "POST", f"/v1/sessions/{box.id}/connections", json={"port": 8000}
+        ) as r:
+            connection = next(lines := r.iter_lines()).split('"')[-2]
+            names = {"job": job.id, "connection": connection}
+
+            def ask(method, path, id):
+                body = bodies.get(path.rpartition("/")[2], {})
+                address = path.format(id=id, **names) + "?path=a"
+                return refusal(bob.http.request(method, address, json=body))
+
+            tried = [(m, path) for path in paths for m in paths[path] if "{id}" in path]
+            for method, path in tried:
+                anns = point.id if path.startswith("/v1/snapshots") else box.id
+                assert ask(method, path, anns) == ask(method, path, "0" * 32), (method, path)
+                assert ask(method, path, anns)[0] == 404, (method, path)
+                if "{job}" in path or "{connection}" in path or path.endswith("restore"):
+                    assert ask(method, path, own.id)[0] == 404, (method, path)
+            assert len(tried) > 25
+            del lines
+        assert refusal(bob.run("1", start=point.id))[0] == 404
+        assert [each.id for each in client.sessions(**bob.where)] == [own.id]
+        assert bob.http.get("/v1/snapshots").json() == {"schema": 1, "snapshots": [], "held": 0}
+        assert job.running and client.Sandbox(start=point, **ann.where).alive
+
+
+def test_a_job_keeps_its_place_until_its_result_is_read_or_given_up(team):
+    ann, bob = team
+    with client.Sandbox(tier="native", **bob.where) as box:
+        first, second = box.start(["echo", "kept"]), box.start(["true"])
+        wait_until(lambda: not box.jobs)
+        with pytest.raises(SandboxError, match="your share is at its limit of 2 jobs"):
+            box.start(["true"])
+        assert client.Sandbox(tier="native", **ann.where).start(["true"]).wait().ok
+        assert second.wait().ok
+        running = box.start(["cat"])
+        assert first.read() == b"kept\n"
+        del first
+        assert [
+            each["id"] for each in bob.http.get(f"/v1/sessions/{box.id}/jobs").json()["jobs"]
+        ] == [running.id]
+        assert bob.metric("fumehood_jobs") == 1
+    assert bob.metric("fumehood_jobs") == 0
+
+
+def test_a_job_goes_on_for_whoever_attaches(team):
+    _, bob = team
+    box = client.Sandbox(tier="native", tools={"who": lambda: "opener"}, **bob.where)
+    box.start(["python3", "-c", "import fumehood; input(); print(fumehood.call_tool('who'))"])
+    with client.Sandbox.attach(box.detach(), tools={"who": lambda: "visitor"}, **bob.where) as box:
+        (job,) = box.jobs
+        job.write("\n")
+        assert job.wait().stdout == "visitor\n"
+
+
+def test_an_exposed_port_is_the_clients_and_its_connections_are_counted(team):
+    psutil = pytest.importorskip("psutil")
+    _, bob = team
+
+    def listening():
+        found = psutil.Process(bob.process.pid).net_connections("inet")
+        return [each.laddr for each in found if each.status == "LISTEN"]
+
+    before = listening()
+    with client.Sandbox(tier="native", **bob.where) as box:
+        read_until(box.start(["python3", "-c", ECHO]), b"listening")
+        unexposed = bob.http.post(f"/v1/sessions/{box.id}/connections", json={"port": 8000})
+        assert "not exposed" in refusal(unexposed)[2]
+        address = ("127.0.0.1", box.expose(8000))
+        assert listening() == before and len(before) == 1
+        with socket.create_connection(address), socket.create_connection(address):
+            wait_until(lambda: bob.metric("fumehood_tunnels") == 2)
+            with socket.create_connection(address, PATIENCE) as third:
+                assert third.recv(1) == b""
+        wait_until(lambda: bob.metric("fumehood_tunnels") == 0)
+
+
+def test_a_client_gets_no_more_of_a_workspace_than_the_operator_grants(team, tmp_path):
+    ann, bob = team
+    granted = {"workspace": str(ann.project), "review": True}
+    for user, policy, words in [
+        (bob, Policy(**granted), "granted: none"),
+        (bob, {"review": True}, "no workspace"),
+        (ann, Policy(workspace=tmp_path, review=True), "not granted"),
+        (ann, {"workspace": f"{ann.project}/.git"}, "not granted"),
+        (ann, Policy(workspace=ann.project), "only under review"),
+        (ann, Policy(**granted, hide=[".env"]), "only the operator can hide"),
+        (ann, Policy(**granted, unprotect=[".vscode"]), "not granted"),
+    ]:
+        with pytest.raises(PolicyError, match=words):
+            client.Sandbox(policy, **user.where)
+    with client.Sandbox(**ann.where) as box:
+        box.put_file(ann.project / ".envrc", "true")
+        with pytest.raises(SandboxError, match="protected"):
+            box.apply([".envrc"])
+        with pytest.raises(SandboxError, match="workspace's top"):
+            box.apply([ann.project / ".envrc"])
+        assert (box.apply(), list(ann.project.iterdir())) == ([], [])
+
+
+def test_a_daemon_with_listeners_tunnels_and_waits_stops_cleanly():
+    with Served("--allow-native", "--warm", 1) as daemon:
+        box = client.Sandbox(tier="native", on_event=lambda _: None, **daemon.where)
+        read_until(job := box.start(["python3", "-c", ECHO]), b"listening")
+        waiting = daemon.http.build_request("GET", f"/v1/sessions/{box.id}/jobs/{job.id}?wait=30")
+        with socket.create_connection(("127.0.0.1", box.expose(8000)), PATIENCE) as connection:
+            wait_until(lambda: daemon.metric("fumehood_tunnels") == 1)
+            with daemon.connect() as poll:
+                head = f"Host: localhost\r\nAuthorization: Bearer {daemon.token}\r\n\r\n"
+                poll.sendall(f"GET {waiting.url.raw_path.decode()} HTTP/1.1\r\n{head}".encode())
+                assert job.running
+                daemon.process.terminate()
+                assert poll.recv(12) == b"HTTP/1.1 503"
+            assert (connection.recv(1), daemon.process.wait(PATIENCE)) == (b"", 0)
+        assert daemon.errors() == ""
+        box.close()
