@@ -53,7 +53,8 @@ def read_task(given: object, plan: Plan) -> Task:
         raise SandboxError(f"an input cannot be sent: {error}") from None
     if size > LARGEST:
         raise SandboxError(f"the code and inputs are over the limit of {format_size(LARGEST)}")
-    language = str(fields.get("language") or plan.language).lower()
+    language = fields.get("language") or plan.language
+    language = language.lower() if isinstance(language, str) else ""
     if language not in LANGUAGES[plan.tier]:
         raise SandboxError(f"`language` must be one of: {', '.join(LANGUAGES[plan.tier])}")
     if (plan.start or plan.setup is not None) and language != plan.language:

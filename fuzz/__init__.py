@@ -1,0 +1,1 @@
+"""Fuzzing of every parser that we wrote. `targets.py` lists them."""

@@ -1,0 +1,71 @@
+"""Fuzzes our parsers with atheris, each in a process of its own. Exits 1 if an input fails."""
+
+import argparse
+import os
+import random
+import sys
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import atheris
+
+with atheris.instrument_imports(include=["fumehood"]):
+    from fuzz.mutations import mutate
+    from fuzz.target import LONGEST_INPUT, Target, scratch_folder
+    from fuzz.targets import TARGETS
+
+_MOST_MEGABYTES = 1024
+_HANG_SECONDS = 120  # Wall time. A target's own cap is in processor time, and is much lower.
+
+
+def _fuzz(target: Target, folder: Path, seconds: float) -> NoReturn:
+    """libFuzzer takes the process over. It saves an input that fails, and exits."""
+    inputs, end = 0, time.process_time() + seconds
+
+    def one(data: bytes) -> None:
+        nonlocal inputs
+        inputs += 1
+        target.try_input(data)
+        if time.process_time() > end:
+            os.write(1, b"%9d inputs" % inputs)
+            os._exit(0)
+
+    def either_way(data: bytes, longest: int, seed: int) -> bytes:
+        if seed % 2:
+            return bytes(atheris.Mutate(data, longest))
+        return mutate(data, random.Random(seed))[:longest]
+
+    (corpus := folder / "corpus").mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(target.seeds):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666), 2)
+    caps = [f"-max_len={LONGEST_INPUT}", f"-rss_limit_mb={_MOST_MEGABYTES}"]
+    caps += [f"-timeout={_HANG_SECONDS}", f"-artifact_prefix={folder}/"]
+    atheris.Setup(["fuzz", str(corpus), *caps], one, custom_mutator=either_way)
+    atheris.Fuzz()
+    os._exit(1)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
+    parser.add_argument("--seconds", type=float, default=20, help="of processor time, for each")
+    parser.add_argument("--out", type=Path, default="build/fuzz", help="for corpora and findings")
+    options = parser.parse_args()
+    if unknown := set(options.names) - TARGETS.keys():
+        parser.error(f"{min(unknown)} is not a target. They are: {', '.join(TARGETS)}")
+    out, failed = options.out.resolve(), False
+    for name in options.names or TARGETS:
+        print(f"{name:<20}", end="", flush=True)
+        with scratch_folder():
+            if not (child := os.fork()):
+                _fuzz(TARGETS[name], out / name, options.seconds)
+            status = os.waitpid(child, 0)[1]
+        print(f"   FAILED: see {out / name}/log, and the input beside it" if status else "")
+        failed |= bool(status)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

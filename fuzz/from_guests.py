@@ -1,0 +1,145 @@
+"""Parsers of what a guest, or a worker that it has taken over, can send to the supervisor."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from typing import cast
+from urllib.parse import urlsplit
+
+from fumehood import Policy, Sandbox, SandboxError
+from fumehood._base.sockets import Socket
+from fumehood._base.terminal import neutralise
+from fumehood.sandbox import protocol, values
+from fumehood.sandbox.api.sandbox import session_of
+from fumehood.sandbox.broker import destination
+from fumehood.sandbox.broker.broker import Broker
+from fumehood.sandbox.broker.secrets import Vault
+from fumehood.sandbox.broker.task import BrokerTask, Threads
+from fumehood.sandbox.broker.tools import Toolbox
+from fumehood.sandbox.supervisor import outcome
+from fumehood.sandbox.supervisor.output import Output
+from fumehood.sandbox.supervisor.worker import Channel
+from fumehood.sandbox.workspace import git, git_config
+from fuzz.target import in_pieces, saved, text
+
+_REPORTS = {each.__name__: each for each in protocol.Report.__subclasses__()}
+_SECRET = "not-a-real-secret"
+_WITH_A_SECRET = Policy(
+    allow_hosts=["a.example"], secrets={"KEY": {"value": _SECRET, "hosts": ["a.example"]}}
+)
+
+
+def order(name: str, count: int = 1, tags: list[str] | None = None, raw: bytes = b"") -> object:
+    assert isinstance(name, str) and isinstance(count, int) and 0 <= count <= 9, (name, count)
+    return [name, count, tags, raw]
+
+
+# It allows no host, so no request can lead to a socket or a resolver.
+_WITH_A_TOOL = Policy(
+    tools={
+        "order": {"arguments": {"name": {}, "count": {"min": 0, "max": 9}, "tags": {}, "raw": {}}}
+    }
+)
+_TOOLBOX = Toolbox(_WITH_A_TOOL, [order], None)
+
+
+class _InThisThread(Threads):
+    def start(self, work: Callable[[], None], on_done: Callable[[], None]) -> None:
+        work()
+
+
+def frames(data: bytes) -> None:
+    """Whole reports come out, and no order, however the bytes are cut."""
+    channel, whole = Channel(cast(Socket, None)), b""
+    for piece in in_pieces(data):
+        channel.inbox += piece
+        while report := channel.next_report(4096):
+            assert isinstance(report, protocol.Report) and len(report.body) <= 4096
+            whole += protocol.encode(report)
+    assert whole + channel.inbox == data
+
+
+def data_value(data: bytes) -> None:
+    value = values.decode(data)
+    try:
+        again = values.encode(value)
+        assert values.encode(values.decode(again)) == again
+        json.dumps(values.to_json(value), allow_nan=False)
+    except ValueError as error:
+        raise AssertionError("what was decoded must be data") from error
+
+
+def end_of_run(data: bytes) -> None:
+    ended = outcome.finished(_WITH_A_TOOL, data)
+    assert ended.status in ("ok", "error", "memory") and 0 <= ended.exit_code <= 255
+
+
+def display(data: bytes) -> None:
+    output = Output(4096, Vault(_WITH_A_TOOL), None)
+    values.encode(output.add_to_display(outcome.read_table(data)))
+    assert sum(len(form) for each in output.displays() for form in each.values()) <= 3 * 4096
+
+
+def request(data: bytes) -> None:
+    broker = Broker(_WITH_A_TOOL, _TOOLBOX, Vault(_WITH_A_TOOL), lambda *_, **__: None, print)
+    work = broker.prepare(outcome.read_table(data))
+    reply = values.decode(BrokerTask(work, lambda: None, _InThisThread()).result())
+    assert "AssertionError" not in str(reply.get("error", ""))[:100], "the tool got a bad argument"
+
+
+def url(data: bytes) -> None:
+    """Pure. Our spelling of it reads the same to us and to the standard library."""
+    ours = destination.parse_url(text(data))
+    spelt = f"{ours.scheme}://{ours.authority}{ours.target}"
+    assert urlsplit(spelt).hostname == ours.host
+    assert len(spelt) > 1 << 14 or destination.parse_url(spelt) == ours
+
+
+def scrubbing(data: bytes) -> None:
+    """Each `*` is the secret."""
+    output = Output(1 << 24, Vault(_WITH_A_SECRET), None)
+    for piece in in_pieces(data.replace(b"*", _SECRET.encode())):
+        output.add("stdout", piece)
+    output.close()
+    assert _SECRET.encode() not in output.whole("stdout")
+
+
+def terminal_text(data: bytes) -> None:
+    shown = neutralise(data.decode(errors="surrogateescape"), one_line=True)
+    shown.encode()
+    assert not any((each < " " and each != "\t") or "\x7f" <= each <= "\x9f" for each in shown)
+
+
+def _forge(box: Sandbox, data: bytes) -> None:
+    """As if its worker had sent these reports: on each line a kind, an id and a body."""
+    for line in data.split(b"\n")[:8]:
+        with contextlib.suppress(ValueError, KeyError, OverflowError):
+            name, number, body = line.split(b" ", 2)
+            report = _REPORTS[text(name)](id=int(number), body=body)
+            session_of(box).worker.channel.inbox += protocol.encode(report)
+
+
+def worker_reports(data: bytes) -> None:
+    """In a real session. Whatever they say, the run ends with a result."""
+    with Sandbox(Policy(timeout=0.5)) as box:
+        _forge(box, data)
+        box.run("1").to_dict()
+
+
+def job_reports(data: bytes) -> None:
+    """The same from a native executor, while a job runs."""
+    with Sandbox(Policy(timeout=0.5), tier="native") as box:
+        job = box.start(["cat"])
+        _forge(box, data)
+        with contextlib.suppress(SandboxError):  # The session may be over already.
+            box.exec(["true"]).to_dict()
+    job.wait().to_dict()
+
+
+def git_files(data: bytes) -> None:
+    """A guest can write these in a workspace. What we keep of them must read back the same."""
+    git.pointer(saved(data), "gitdir: ")
+    entries, _ = git_config.parse(text(data))
+    harmless = [each for each in entries if git_config.is_harmless(each)]
+    if b"\0" not in data:
+        assert git_config.parse(git_config.render(harmless)) == (harmless, True)
