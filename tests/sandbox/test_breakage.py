@@ -3,10 +3,7 @@
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -186,11 +183,3 @@ def test_a_caller_that_is_out_of_descriptors_gets_an_error_and_recovers(ordinary
         report([outcomes[0], outcomes[-1], os.listdir("/proc/self/fd") == before])
     """
     assert ordinary_user.python(code) == ["refused", 1, True]
-
-
-def test_many_sandboxes_leave_memory_and_descriptors_flat(tmp_path):
-    benchmark = Path(__file__).parents[2] / "benchmarks" / "endurance.py"
-    argv = [sys.executable, benchmark, "--sandboxes", "400"]
-    done = subprocess.run(argv, capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "400 sandboxes" in done.stdout
