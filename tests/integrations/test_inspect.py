@@ -58,3 +58,36 @@ def test_a_policy_file_sets_the_limits(tmp_path):
 
 def test_the_example(example):
     assert example("inspect_task.py") == "success 1.0\n"
+
+
+def test_bash_session_and_text_editor(tmp_path, monkeypatch):
+    from inspect_ai import Task, eval
+    from inspect_ai.dataset import Sample
+    from inspect_ai.solver import solver
+    from inspect_ai.tool import bash_session, text_editor
+    from inspect_ai.util import sandbox
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    seen = []
+
+    @solver
+    def use_tools():
+        async def solve(state, _):
+            shell, editor = bash_session(), text_editor()
+            await editor(command="create", path="/tmp/work/note", file_text="one\n")
+            await editor(command="str_replace", path="/tmp/work/note", old_str="one", new_str="two")
+            await shell(action="type_submit", input="cd /tmp/work; kept=$((6 * 7))")
+            seen.append((await sandbox().exec(["sh", "-c", "sleep 600 &"])).stderr)
+            output = await shell(action="type_submit", input="echo $kept-$(cat note)-$?")
+            while "-0" not in output:
+                output += await shell(action="read")
+            seen.append(output)
+            return state
+
+        return solve
+
+    task = Task(dataset=[Sample(input="")], solver=use_tools(), sandbox="fumehood")
+    (log,) = eval(task, model="mockllm/model", log_dir=str(tmp_path), display="none")
+    assert log.status == "success", log.error.traceback
+    assert "left running was killed" in seen[0]
+    assert "42-two-0" in seen[1]

@@ -12,9 +12,9 @@ from fumehood import Policy, SandboxError
 from fumehood.integrations.smolagents import FumehoodExecutor
 
 
-def solve(*steps, policy=None, **variables):
+def solve(*steps, policy=None, tier="wasm", **variables):
     """The agent's answer, and its memory of each step."""
-    executor = FumehoodExecutor(policy)
+    executor = FumehoodExecutor(policy, tier=tier)
     model = ScriptedModel(*steps)
     with CodeAgent([population], model, executor=executor, verbosity_level=-1) as agent:
         return agent.run("task", additional_args=variables), agent.memory.steps[1:]
@@ -58,6 +58,23 @@ def test_after_a_timeout_the_agent_goes_on_from_before_that_step():
     )
     assert "This step was undone" in str(steps[1].error)
     assert answer == [False, 1, "Brigadoon", 800]
+
+
+def test_the_native_tier_runs_programs_and_outlasts_its_interpreter(bubblewrap):
+    answer, steps = solve(
+        "import subprocess\nkept = subprocess.check_output(['uname', '-n'], text=True)\nkept",
+        "x = 1\nwhile True: pass",
+        "print(x, population(town))\nimport os; os._exit(1)",
+        "try: final_answer(['kept' in globals(), town, population(town)])\nexcept Exception: pass",
+        policy=Policy(timeout=5),
+        tier="native",
+        town="Brigadoon",
+    )
+    assert steps[0].action_output == "sandbox\n"
+    assert "timeout" in str(steps[1].error)
+    assert "undone" not in str(steps[1].error)
+    assert "variables are lost" in str(steps[2].error)
+    assert answer == [False, "Brigadoon", 800]
 
 
 def test_the_policys_rules_hold_for_the_agents_tools():

@@ -1,6 +1,7 @@
 """A sandbox provider for Inspect, on the native tier: `sandbox="fumehood"`."""
 
 import errno
+import posixpath
 import threading
 from typing import Literal, overload
 
@@ -18,15 +19,18 @@ from inspect_ai.util import (
 
 from fumehood._base.units import format_size
 from fumehood.integrations import _workspace
-from fumehood.sandbox.api.sandbox import Sandbox
+from fumehood.sandbox.api.sandbox import Sandbox, session_of
 from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result
+from fumehood.sandbox.work import Command
 
 __all__: list[str] = []  # Inspect finds the provider by its name.
 
 _OUR_USER = (None, "sandbox", "1000")
 _NOT_EXECUTABLE = 126
+# Inspect puts this program in the sandbox. It leaves a server there, for `bash_session` and others.
+_INSPECTS_TOOLS = "inspect-sandbox-tools"
 
 
 @sandboxenv(name="fumehood")
@@ -84,7 +88,8 @@ class _Environment(SandboxEnvironment):
         self._check_output(result)
         if result.exit_code == _NOT_EXECUTABLE and result.stderr.startswith("fumehood: "):
             raise PermissionError(errno.EACCES, result.stderr.strip())
-        note = f"fumehood: {result.reason}\n" if result.reason else ""
+        is_inspects = posixpath.basename(cmd[0]) == _INSPECTS_TOOLS and result.ok
+        note = f"fumehood: {result.reason}\n" if result.reason and not is_inspects else ""
         return ExecResult(result.ok, result.exit_code, result.stdout, result.stderr + note)
 
     async def write_file(
@@ -132,9 +137,12 @@ class _Environment(SandboxEnvironment):
         box, over = self._box, threading.Event()
         seconds = min(timeout or box.policy.timeout, box.policy.timeout)
 
+        command = Command(argv, cwd, env)
+        command.keeps_leftovers = posixpath.basename(argv[0]) == _INSPECTS_TOOLS
+
         def work() -> Result:
             try:
-                return box.exec(argv, cwd=cwd, env=env, stdin=stdin, timeout=seconds)
+                return session_of(box).execute(command, stdin, seconds)
             finally:
                 over.set()
 

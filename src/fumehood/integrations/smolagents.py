@@ -1,4 +1,4 @@
-"""A code executor for smolagents' `CodeAgent`, on the WebAssembly tier."""
+"""A code executor for smolagents' `CodeAgent`, on either tier."""
 
 import functools
 import io
@@ -23,6 +23,7 @@ __all__ = ["FumehoodExecutor"]
 _FINAL_ANSWER = "final_answer"
 _MOST_IMAGES, _MOST_PIXELS = 4, 25_000_000
 _UNDONE = "This step was undone. Variables and files from earlier steps are as they were."
+_INTERRUPTED = "This step was interrupted. What it had done to variables and files stays."
 # Gives each tool a function of its name. A final answer ends the code in a way that
 # `except Exception` cannot catch, and the host has it by then in any case.
 _DEFINE_TOOLS = """
@@ -52,7 +53,10 @@ del _define, _tools
 class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]  # smolagents ships no types.
     """Pass it to `CodeAgent` as `executor`. The agent's tools run on the host, by the policy."""
 
-    def __init__(self, policy: Policy | None = None, *, approve: Approve | None = None) -> None:
+    def __init__(
+        self, policy: Policy | None = None, *, approve: Approve | None = None, tier: str = "wasm"
+    ) -> None:
+        self._tier = tier
         self._policy, self._approve = _workspace.recovering(policy or Policy()), approve
         self._box: Sandbox | None = None
         self._tools: dict[str, Any] = {}
@@ -83,8 +87,11 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]  # smolagents ship
         box = self._prepared()
         inputs, self._unsent = self._unsent, {}
         result = box.run(code_action, inputs=inputs)
-        if result.recovered:
+        undone = result.recovered and self._tier == "wasm"
+        if undone:
             self._unsent = inputs | self._unsent  # They went back with the rest of the step.
+        elif session_of(box).variables_lost:
+            self._unsent, self._tools_defined = dict(self._variables), False
         failed = not result.ok and not self._answers
         shown = "".join(map(self._take_display, result.displays))
         logs = truncate_content(result.stdout + shown + ("" if failed else result.stderr))
@@ -93,7 +100,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]  # smolagents ship
             return CodeOutput(output=self._answers[0], logs=logs, is_final_answer=True)
         if failed:
             lost = "" if result.session_alive else "Variables from earlier steps are gone."
-            lost = _UNDONE if result.recovered else lost
+            lost = _UNDONE if undone else _INTERRUPTED if result.recovered else lost
             parts = filter(None, (result.stderr.strip(), result.reason, lost))
             raise InterpreterError(truncate_content("\n".join(parts)) or f"exit {result.exit_code}")
         return CodeOutput(output=result.value, logs=logs, is_final_answer=False)
@@ -125,7 +132,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]  # smolagents ship
             policy = policy.replace(tools=list(rules.values()))
         if not (self._box and self._box.alive):
             self.cleanup()
-            self._box = Sandbox(policy, tools=functions, approve=self._approve)
+            self._box = Sandbox(policy, tools=functions, approve=self._approve, tier=self._tier)
             self._unsent, self._tools_defined = dict(self._variables), False
         if not self._tools_defined:
             # An agent may change its tools between tasks, and keeps its variables.

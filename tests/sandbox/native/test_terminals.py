@@ -1,5 +1,8 @@
 import os
 
+from tests.sandbox.native.jobs import read_until, start
+from tests.waiting import PATIENCE, wait_until
+
 
 def test_a_guest_can_open_terminals(native):
     code = """
@@ -49,3 +52,45 @@ def attempt(request):
 [attempt(getattr(termios, name)) for name in ("TCGETS", "TIOCSTI", "TIOCSETD", "TIOCLINUX")]
 """
     assert native().run(code).value == [None, "EPERM", "EPERM", "EPERM"]
+
+
+def test_a_job_has_a_terminal_that_can_be_resized(native):
+    script = "trap 'stty size' WINCH; tput setaf 1; stty size; while :; do sleep 0.01; done"
+    job = start(native(), script, tty=True, size=(10, 20))
+    assert read_until(job, b"\n") == b"\x1b[31m10 20\r\n"
+    job.resize(30, 100)
+    assert read_until(job, b"\n") == b"30 100\r\n"
+    job.write("\x03")
+    assert job.wait(PATIENCE).exit_code == 130
+
+
+def test_ctrl_d_ends_a_terminals_input(native):
+    job = native().start(["wc", "-l"], tty=True)
+    job.write("a\n")
+    job.close_input()
+    assert job.wait(PATIENCE).stdout == "a\r\n1\r\n"
+
+
+def test_job_control_is_not_disturbed_by_pauses(native, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_CGROUP", "")
+    box = native(cpus=0.5)  # So it is paused again and again.
+    shell = box.start(["bash", "--norc"], tty=True)
+    shell.write("sleep 1000 & kill -STOP $!; wait; echo stopped-$?\n")
+    read_until(shell, b"stopped-0")
+    shell.write("python -c 'import time\nwhile time.process_time() < 0.5: pass'; echo status-$?-\n")
+    read_until(shell, b"status-0-")
+    assert box.exec(["true"]).ok
+    shell.write("echo state-$(cut -d' ' -f3 /proc/$!/stat)-$?\n")
+    assert b"state-T-0" in read_until(shell, b"-0")
+
+
+def test_typing_is_echoed_although_secrets_hold_back_unfinished_lines(native, site):
+    address = site().address
+    box = native(allow_hosts=[address], secrets={"KEY": {"hosts": [address], "value": "a-canary"}})
+    job = box.start(["cat"], tty=True)
+
+    def type_a_key():
+        job.write("x")
+        return job.read(1)
+
+    assert wait_until(type_a_key).startswith(b"x")

@@ -99,6 +99,7 @@ class Session:
         self._closed = False
         # Whether its last run crashed through the host's fault, and is worth another try.
         self.lost = False
+        self.variables_lost = False  # Whether a native interpreter died in its last run.
         self._on_event, self._for_client = on_event, for_client
         language = language_for(language, snapshot)
         self._slot = WorkerSlot(policy, tier, language, self._vault, snapshot, start)
@@ -377,7 +378,7 @@ class Session:
                 fields = run_events.start_fields(run.work, run.seconds, self.tier, self.toolbox)
                 self._recorder.record("start", **fields)
             outcome = self._slot.execute(run)
-            self.lost = outcome.lost
+            self.lost, self.variables_lost = outcome.lost, run.variables_lost
             enforced = []
             if self._recorder.active or outcome.exit_code:
                 from fumehood.sandbox.api.run_events import enforced_silently
