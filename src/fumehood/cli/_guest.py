@@ -39,10 +39,13 @@ def start_session(flags: dict[str, Any], tier: str, language: str, *, fresh: boo
 
 def relay(stream: str, data: bytes) -> None:
     """Pass output on byte for byte, except to a terminal, which must not obey the guest."""
-    descriptor = _DESCRIPTORS[stream]
-    if os.isatty(descriptor):
+    if os.isatty(_DESCRIPTORS[stream]):
         data = neutralise(data.decode(errors="backslashreplace")).encode()
-    left = memoryview(data)
+    write_all(stream, data)
+
+
+def write_all(stream: str, data: bytes) -> None:
+    descriptor, left = _DESCRIPTORS[stream], memoryview(data)
     while left:
         try:
             left = left[os.write(descriptor, left) :]

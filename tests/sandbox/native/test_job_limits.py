@@ -148,7 +148,7 @@ def test_a_secret_is_scrubbed_even_if_it_comes_in_pieces(native, site, tty):
     assert scrubbed == placeholder
 
 
-def test_as_an_ordinary_user(ordinary):
+def test_as_an_ordinary_user(ordinary_user):
     code = f"""
     with Sandbox(Policy(memory="128M", timeout=300), tier="native") as box:
         shell = box.start(["sh", "-c", "read x; tty"], tty=True)
@@ -156,4 +156,4 @@ def test_as_an_ordinary_user(ordinary):
         shell.write("\\n")
         report([shell.wait().stdout.strip(), box.start(["python", "-c", {HOGS!r}]).wait().status])
     """
-    assert ordinary.python(code) == ["/dev/pts/0", "memory"]
+    assert ordinary_user.python(code) == ["/dev/pts/0", "memory"]

@@ -55,13 +55,14 @@ def attempt(request):
 
 
 def test_a_job_has_a_terminal_that_can_be_resized(native):
-    script = "trap 'stty size' WINCH; tput setaf 1; stty size; while :; do sleep 0.01; done"
+    script = "trap 'stty size' WINCH; trap 'exit 7' INT; tput setaf 1; stty size; "
+    script += "while :; do sleep 0.01; done"
     job = start(native(), script, tty=True, size=(10, 20))
     assert read_until(job, b"\n") == b"\x1b[31m10 20\r\n"
     job.resize(30, 100)
     assert read_until(job, b"\n") == b"30 100\r\n"
     job.write("\x03")
-    assert job.wait(PATIENCE).exit_code == 130
+    assert job.wait(PATIENCE).exit_code == 7
 
 
 def test_ctrl_d_ends_a_terminals_input(native):

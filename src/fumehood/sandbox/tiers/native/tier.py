@@ -135,6 +135,9 @@ class NativeTier(Tier):
     def begin(self, run: Run, supervisor: Supervisor) -> None:
         self._processes.update_proc()
         self._input = InputPipe(run.stdin, supervisor.loop)
+        if self.jobs and "memory" not in self.approximate:
+            self._processes.exceeded()  # What the kernel counted between runs was the jobs' doing.
+            self._processes.refused_forks()
         self.proxy.begin(run, supervisor)
         outputs = self.jobs.lend_outputs(run) if self.jobs else []
         supervisor.send(run.order, self._input.far_end, *outputs)

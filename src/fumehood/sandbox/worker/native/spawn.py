@@ -41,6 +41,8 @@ def _become(
             os.dup2(descriptor, number)
         if tty:
             fcntl.ioctl(0, _TIOCSCTTY, 0)
+            for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP):  # As under `nohup`.
+                signal.signal(number, signal.SIG_DFL)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
             signal.signal(number, signal.SIG_DFL)
         os.chdir(cwd)
