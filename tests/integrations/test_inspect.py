@@ -74,6 +74,7 @@ def test_bash_session_and_text_editor(tmp_path, monkeypatch):
     def use_tools():
         async def solve(state, _):
             shell, editor = bash_session(), text_editor()
+            await sandbox().exec(["mkdir", "work"])
             await editor(command="create", path="/tmp/work/note", file_text="one\n")
             await editor(command="str_replace", path="/tmp/work/note", old_str="one", new_str="two")
             await shell(action="type_submit", input="cd /tmp/work; kept=$((6 * 7))")

@@ -46,7 +46,7 @@ def run_on_terminal(session: Session, command: Command, flags: dict[str, Any]) -
         reason = f"ended by {signal.Signals(ended.number).name}"
         return job.wait()._with(exit_code=128 + ended.number, reason=reason)
     except BaseException:
-        session.close()
+        job.kill()
         raise
     return job.wait()
 
@@ -55,7 +55,9 @@ def _sets_timeout(flags: dict[str, Any]) -> bool:
     """A person at a terminal has no use for the default."""
     if flags.get("timeout") is not None or (path := flags.get("policy")) is None:
         return flags.get("timeout") is not None
-    return not os.path.isfile(path) or "timeout" in parse_toml(read_text(path), path, PolicyError)[0]
+    return (
+        not os.path.isfile(path) or "timeout" in parse_toml(read_text(path), path, PolicyError)[0]
+    )
 
 
 def _size() -> tuple[int, int]:

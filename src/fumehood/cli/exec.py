@@ -11,6 +11,8 @@ from fumehood.cli._policy_flags import add_policy_flags, read_plain
 if TYPE_CHECKING:
     from typing import Any
 
+    from fumehood.sandbox.result import Result
+
 
 def main(argv: list[str], *, fresh: bool = False) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
@@ -21,16 +23,37 @@ def main(argv: list[str], *, fresh: bool = False) -> int:
     from fumehood.sandbox.work import Command
 
     command, on_output = Command(words, flags.get("cwd")), None if flags["json"] else relay
+
+    def execute() -> Result:
+        for host_port, port in flags.get("expose") or ():
+            address = f"127.0.0.1:{session.expose(port, host_port)}"
+            relay("stderr", f"fumehood: port {port} is at {address}\n".encode())
+        if flags.get("tty"):
+            from fumehood.cli._tty import run_on_terminal
+
+            return run_on_terminal(session, command, flags)
+        return session.execute(command, sys.stdin, on_output=on_output)
+
     if session.policy.workspace:
         from fumehood.cli._workspace import see_through
 
-        return see_through(
-            session,
-            lambda: session.execute(command, sys.stdin, on_output=on_output),
-            as_json=flags["json"],
-        )
-    result = session.execute_last(command, sys.stdin, on_output=on_output)
+        return see_through(session, execute, as_json=flags["json"])
+    command.last = True
+    try:
+        result = execute()
+    finally:
+        session.close(wait=False)
     return conclude(result, as_json=flags["json"])
+
+
+def _ports(text: str) -> tuple[int, int]:
+    """The host's and the guest's."""
+    from argparse import ArgumentTypeError
+
+    parts = text.split(":")
+    if len(parts) > 2 or not all(each.isascii() and each.isdigit() for each in parts):
+        raise ArgumentTypeError(f"expected PORT or HOST_PORT:PORT, such as 8000, not {text!r}")
+    return int(parts[0]), int(parts[-1])
 
 
 def _parse(argv: list[str], words: list[str]) -> dict[str, Any]:
@@ -46,11 +69,26 @@ def _parse(argv: list[str], words: list[str]) -> dict[str, Any]:
             "fumehood exec -- sh -c 'seq 10 | sort -r | head -3'",
             "fumehood exec --workspace . --hide .env -- npm test",
             "fumehood exec --workspace . --review -- ./codemod.sh",
+            "fumehood exec --workspace . --tty --expose 3000 -- bash",
             "fumehood exec --venv .venv --mount ./data:/data -- python /data/plot.py",
         ],
     )
     parser.usage = "fumehood exec [options] -- ARGV..."
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print the result as JSON")
+    output.add_argument(
+        "--tty",
+        action="store_true",
+        help="give it a terminal of its own, for a shell, an editor or an agent. It then has no "
+        "timeout unless you set one",
+    )
+    parser.add_argument(
+        "--expose",
+        metavar="[HOST_PORT:]PORT",
+        type=_ports,
+        action="append",
+        help="forward a port on the host's 127.0.0.1 to its server; 0 picks one (repeatable)",
+    )
     parser.add_argument("--cwd", metavar="DIR", help="where it starts, from the workspace or /tmp")
     group = parser.add_argument_group("workspace")
     group.add_argument(

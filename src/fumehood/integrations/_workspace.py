@@ -27,12 +27,12 @@ def recovering(policy: Policy) -> Policy:
 
 
 def read_command(path: str, most: int) -> list[str]:
-    return ["head", "-c", str(most), "--", posixpath.join("/tmp", path)]
+    return ["head", "-c", str(most), "--", posixpath.join(".", path)]
 
 
 def write_command(path: str) -> list[str]:
     """It takes the content on standard input."""
-    whole = posixpath.join("/tmp", path)
+    whole = posixpath.join(".", path)
     return ["sh", "-c", _WRITE, "sh", posixpath.dirname(whole), whole]
 
 

@@ -27,7 +27,7 @@ def mechanism(request, monkeypatch):
     return request.param
 
 
-def test_memory(native, mechanism):
+def test_a_jobs_memory_is_capped(native, mechanism):
     box = native(memory="128M")
     code = HOGS if mechanism == "polling" else "b'x' * (200 << 20)"
     result = box.start(["python", "-c", code]).wait(PATIENCE)
@@ -44,8 +44,9 @@ def test_a_command_that_takes_too_much_memory_is_stopped_first(native, mechanism
         assert job.running
 
 
-def test_processes(native, mechanism):
-    box = native(processes=8)
+def test_a_jobs_processes_are_capped(native, mechanism):
+    events = []
+    box = native(processes=8, options={"on_event": events.append})
     fill = """
 import os, time
 try:
@@ -62,10 +63,12 @@ time.sleep(1000)
             assert (refused.exit_code, "limit on processes" in refused.stderr) == (126, True)
         job.kill()
     assert box.run("1").value == 1
+    if mechanism == "cgroups":
+        assert "processes" in [each.get("limit") for each in events]
 
 
 @pytest.mark.parametrize("ending", ["sleep 1000", "true"])
-def test_disk_in_a_mount(native, tmp_path, ending):
+def test_a_jobs_disk_is_capped_in_a_mount(native, tmp_path, ending):
     box = native(disk="1M", mounts=[f"{tmp_path}:/out:rw"])
     script = f"read; for n in 1 2 3; do head -c 900K /dev/zero > /out/$n; done; {ending}"
     job = start(box, script)

@@ -51,6 +51,7 @@ class Background:
         self._tier, self._supervisor, self._policy = tier, slot.supervisor, tier.policy
         self._vault, self._recorder = vault, recorder
         self._numbers = itertools.count(1)
+        self._spare_number = 0  # Most runs leave nothing, and so do not use theirs.
         self._running: dict[int, JobState] = {}
         self._given: weakref.WeakValueDictionary[int, Job] = weakref.WeakValueDictionary()
         self._toolbox: Toolbox | None = None
@@ -94,7 +95,8 @@ class Background:
     def let_outlast(self, session: Session, work: Work) -> None:
         """Have what the next run leaves running go on as a job."""
         command = self._tier.command_for(work)
-        job = JobState(next(self._numbers), command, self._policy.output, self._vault)
+        self._spare_number = self._spare_number or next(self._numbers)
+        job = JobState(self._spare_number, command, self._policy.output, self._vault)
         self._monitor.expect(work, job, self._account(session))
 
     def jobs(self, session: Session) -> list[Job]:
@@ -136,7 +138,7 @@ class Background:
             except Exception:
                 self._monitor.kill(job)  # What cannot be recorded does not happen.
 
-        self._running[job.number] = job
+        self._running[job.number], self._spare_number = job, 0
         self._later(record)
 
     def limit_met(self, limit: str) -> None:

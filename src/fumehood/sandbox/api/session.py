@@ -153,7 +153,7 @@ class Session:
                 "tools": self.toolbox.declarations if self.toolbox else [],
                 "typescript": self.tier.language == "typescript",
             }
-            if work.keeps_leftovers and not work.last:
+            if self.tier.keeps_leftovers(work) and not work.last:
                 self._in_background().let_outlast(self, work)
             order = self._slot.prepare(work)
             output = Output(self.policy.output, self._vault, on_output)

@@ -88,6 +88,10 @@ class Tier:
     def end(self, supervisor: Supervisor) -> None:
         """Undo `begin`. It may be called twice."""
 
+    def keeps_leftovers(self, work: Work) -> bool:
+        """Whether what `work` leaves running goes on, as a job."""
+        return False
+
     def take_report(self, report: Report, run: Run | None) -> bool:
         """Returns whether that was a report of this tier's own, which it has seen to."""
         return False

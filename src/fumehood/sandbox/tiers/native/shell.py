@@ -28,7 +28,8 @@ __fumehood_save() {{
     done;
 }};
 . {_STATE} 2>/dev/null;
-__fumehood_before=${{OLDPWD-}}; builtin cd -- "${{__fumehood_folder:-.}}"; OLDPWD=$__fumehood_before;
+__fumehood_before=${{OLDPWD-}}; builtin cd -- "${{__fumehood_folder:-.}}";
+OLDPWD=$__fumehood_before;
 __fumehood_code=$1; shift; [ $# = 0 ] || export "$@"; set --;
 trap '{{ __fumehood_save >| {_STATE}; }} 2>/dev/null' EXIT;
 eval "$__fumehood_code";

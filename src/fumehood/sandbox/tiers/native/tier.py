@@ -11,7 +11,7 @@ from fumehood.sandbox.protocol import LeftoversKilled, NativeSpec, RunCommand, R
 from fumehood.sandbox.supervisor.outcome import leftovers_killed
 from fumehood.sandbox.supervisor.worker import readable
 from fumehood.sandbox.tiers.interface import Tier
-from fumehood.sandbox.tiers.native import meters, processes
+from fumehood.sandbox.tiers.native import meters, processes, shell
 from fumehood.sandbox.tiers.native.network import GuestNetwork
 from fumehood.sandbox.tiers.native.streams import InputPipe, ProxyListener
 from fumehood.sandbox.tiers.native.view import View
@@ -122,9 +122,18 @@ class NativeTier(Tier):
                 cwd=policy.workspace or "/tmp",
             )
         job = self.jobs.number_for(work) if self.jobs else 0
+        work = shell.continuing(self.command_for(work)) if self._goes_on(work) else work
         work = self.command_for(work)
         cwd = os.path.join(policy.workspace or "/tmp", work.cwd)
         return RunCommand(id=number, argv=work.argv, env=env | work.env, cwd=cwd, job=job)
+
+    def keeps_leftovers(self, work: Work) -> bool:
+        return work.keeps_leftovers or self._goes_on(work)
+
+    def _goes_on(self, work: Work) -> bool:
+        """Whether it is a script of a shell session in a workspace."""
+        is_script = isinstance(work, Program) and self.language == "shell"
+        return is_script and bool(self.policy.workspace)
 
     def command_for(self, work: Work) -> Command:
         if isinstance(work, Program):

@@ -26,6 +26,7 @@ class JobLimits:
         self._share = cpus if "cpus" in supervisor.approximate else None
         self.cpu_time = 0.0  # What the guest has used between runs. A run pays for the rest.
         self.last_memory_kill = self._looked = self._busy_at = self._walked = self._credit = 0.0
+        self._asked = 0.0
         self._over_since: float | None = None
 
     @property
@@ -89,5 +90,10 @@ class JobLimits:
             return limit if now - self._over_since > _TIME_FOR_A_RUN_TO_END else None
         return limit
 
-    def refused_forks(self) -> bool:
-        return self._processes.refused_forks()
+    def held_by_the_kernel(self) -> set[str]:
+        """The limits that the guest has met since we last asked, where nothing else says so."""
+        met = {"processes"} if self._processes.refused_forks() else set()
+        if self.last_memory_kill > self._asked:
+            met.add("memory")
+        self._asked = time.monotonic()
+        return met

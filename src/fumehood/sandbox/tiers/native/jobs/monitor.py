@@ -38,7 +38,7 @@ class Observer(Protocol):
         """What a run has left behind is now a job."""
 
     def limit_met(self, limit: str) -> None:
-        """The kernel has held a limit, and no job has been stopped for it."""
+        """The kernel has refused the guest a process, or has killed one for its memory."""
 
     def ended(self, job: JobState, outcome: RunOutcome) -> None:
         """It must see to it that `job.finish` is called."""
@@ -56,6 +56,7 @@ class JobMonitor:
         self._expected: tuple[Work, JobState, Run] | None = None
         self._of_run: JobState | None = None  # What the run may leave behind.
         self._limits: JobLimits | None = None
+        self._told: set[str] = set()
         self._lock = threading.RLock()  # Guards the next two.
         self._waiting: list[JobState] = []  # For the loop to start them.
         self._closed = False
@@ -167,6 +168,7 @@ class JobMonitor:
             self._limits.begin()
             self._loop.call_at(self._limits.next_look, self._look)
         self._cpu_before[job] = self._limits.cpu_time
+        self._told.clear()
         with job.changed:
             job.launched = True
             job.changed.notify_all()
@@ -180,7 +182,15 @@ class JobMonitor:
                 self._stop(job, outcomes.over_limit(self._policy, "cpu_time"))
             elif time.monotonic() - job.started > job.seconds:
                 self._stop(job, outcomes.timed_out(job.seconds))
+        self._tell_of_limits_met()
         self._loop.call_at(self._limits.next_look, self._look)
+
+    def _tell_of_limits_met(self) -> None:
+        """Each once from one job's start to the next, or a guest could fill the event log."""
+        assert self._limits
+        for limit in self._limits.held_by_the_kernel() - self._told:
+            self._told.add(limit)
+            self._observer.limit_met(limit)
 
     def _stop(self, job: JobState, outcome: RunOutcome) -> None:
         if job in self._cpu_before and not job.stopping:
@@ -220,13 +230,9 @@ class JobMonitor:
         if not self.active:
             self._loop.cancel(self._look)
             limit = self._limits.end(settle=not outcome.limit)
-        killed_at = self._limits.last_memory_kill
-        if status == _KILLED and time.monotonic() - killed_at < _BLAME_SECONDS:
+        if status == _KILLED and time.monotonic() - self._limits.last_memory_kill < _BLAME_SECONDS:
             limit = "memory"
-        elif killed_at > job.started:
-            self._observer.limit_met("memory")
-        if self._limits.refused_forks():
-            self._observer.limit_met("processes")
+        self._tell_of_limits_met()
         if limit and not outcome.stopped_by:
             outcome = outcomes.over_limit(self._policy, limit)
         elif leftovers and not outcome.stopped_by:
