@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from fumehood import Policy, PolicyError, Sandbox
@@ -48,3 +50,13 @@ def test_a_daemons_client_can_set_no_key_of_a_workspace(tmp_path, key):
         with pytest.raises(PolicyError):
             ceiling._narrowed({key: value})
         assert narrow(ceiling, {"timeout": 1}).workspace == ceiling.workspace
+
+
+def test_a_caller_may_have_anything_in_sys_modules(tmp_path, monkeypatch):
+    class Posing:
+        __slots__ = ()
+        __class__ = type(sys)
+
+    monkeypatch.setitem(sys.modules, "posing", Posing())
+    monkeypatch.setitem(sys.modules, "blocked", None)
+    Sandbox(Policy(workspace=tmp_path)).close()

@@ -16,10 +16,9 @@ def own_files(workspace: str) -> Iterator[str]:
     """The calling script, and the modules that it has imported from the project."""
     folders: dict[str, bool] = {}
     for module in list(sys.modules.values()):
-        # Not `getattr`, which makes a lazy module load itself.
-        known = (
-            object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
-        )
+        if not issubclass(type(module), ModuleType):  # cffi's objects pass for modules otherwise.
+            continue
+        known = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module.
         if isinstance(file := known.get("__file__"), str) and "-packages/" not in file:
             folder = os.path.dirname(file := os.path.abspath(file))
             if folder not in folders:
