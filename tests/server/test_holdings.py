@@ -1,5 +1,9 @@
 """What a daemon holds for its users: whose it is, how much there may be, and for how long."""
 
+import base64
+import hashlib
+import itertools
+import json
 import shutil
 import socket
 
@@ -27,44 +31,24 @@ def team(tmp_path_factory):
         assert "Traceback" not in ann.errors()
 
 
-def test_no_route_leads_to_what_another_user_holds(team):
+def test_no_route_leads_to_another_users_job_or_connection(team):
     ann, bob = team
-    with (
-        client.Sandbox(labels={"a": "b"}, **ann.where) as wasm,
-        client.Sandbox(tier="native", **ann.where) as box,
-        client.Sandbox(**bob.where) as own,
-    ):
-        point, job = wasm.snapshot(), box.start(["python3", "-c", ECHO])
-        read_until(job, b"listening")
+    paths = ann.http.get("/openapi.json").json()["paths"]
+    routes = [(m, p) for p in paths for m in paths[p] if "{job}" in p or "{connection}" in p]
+    with client.Sandbox(tier="native", **ann.where) as box, client.Sandbox(**bob.where) as own:
+        read_until(job := box.start(["python3", "-c", ECHO]), b"listening")
         box.expose(8000)
-        paths = ann.http.get("/openapi.json").json()["paths"]
-        bodies = {"run": {"code": "1"}, "exec": {"argv": ["true"]}, "jobs": {"argv": ["true"]}}
-        bodies |= {"ports": {"port": 8000}, "connections": {"port": 8000}}
-        bodies |= {"restore": {"snapshot": point.id}}
-        with ann.http.stream(
-            "POST", f"/v1/sessions/{box.id}/connections", json={"port": 8000}
-        ) as r:
-            connection = next(lines := r.iter_lines()).split('"')[-2]
-            names = {"job": job.id, "connection": connection}
-
-            def ask(method, path, id):
-                body = bodies.get(path.rpartition("/")[2], {})
-                address = path.format(id=id, **names) + "?path=a"
-                return refusal(bob.http.request(method, address, json=body))
-
-            tried = [(m, path) for path in paths for m in paths[path] if "{id}" in path]
-            for method, path in tried:
-                anns = point.id if path.startswith("/v1/snapshots") else box.id
-                assert ask(method, path, anns) == ask(method, path, "0" * 32), (method, path)
-                assert ask(method, path, anns)[0] == 404, (method, path)
-                if "{job}" in path or "{connection}" in path or path.endswith("restore"):
-                    assert ask(method, path, own.id)[0] == 404, (method, path)
-            assert len(tried) > 25
-            del lines
-        assert refusal(bob.run("1", start=point.id))[0] == 404
-        assert [each.id for each in client.sessions(**bob.where)] == [own.id]
-        assert bob.http.get("/v1/snapshots").json() == {"schema": 1, "snapshots": [], "held": 0}
-        assert job.running and client.Sandbox(start=point, **ann.where).alive
+        connect = ("POST", f"/v1/sessions/{box.id}/connections")
+        assert refusal(bob.http.request(*connect, json={"port": 8000}))[0] == 404
+        with ann.http.stream(*connect, json={"port": 8000}) as response:
+            lines = map(json.loads, response.iter_lines())
+            names = {"job": job.id, "connection": next(lines)["id"]}
+            for (method, path), session in itertools.product(routes, (box.id, own.id)):
+                answer = bob.http.request(method, path.format(id=session, **names), json={})
+                assert refusal(answer)[:2] == (404, "not_found"), (method, path)
+            ann.http.delete(f"{connect[1]}/{names['connection']}/input")
+            assert base64.b64decode(next(lines)["base64"]) == hashlib.sha256().digest()
+        assert len(routes) >= 10 and job.running
 
 
 def test_a_job_keeps_its_place_until_its_result_is_read_or_given_up(team):

@@ -42,9 +42,10 @@ def test_a_workspace_raises_only_the_limits_that_nobody_set(tmp_path):
 
 
 @pytest.mark.parametrize("key", ["workspace", "review", "hide", "unprotect"])
-def test_a_daemons_client_can_set_no_key_of_a_workspace(tmp_path, key):
-    value = {"workspace": str(tmp_path), "review": False}.get(key, [])
-    for ceiling in (Policy(), Policy(workspace=tmp_path, review=True, hide=[".env"])):
+def test_a_daemons_client_can_widen_no_key_of_a_workspace(tmp_path, key):
+    value = {"workspace": str(tmp_path / ".git"), "review": False}.get(key, (".vscode",))
+    operators = Policy(workspace=tmp_path, review=True, hide=[".env"])
+    for ceiling in (operators,) if key == "review" else (operators, Policy()):
         with pytest.raises(Refusal):
             narrow(ceiling, {key: value})
         with pytest.raises(PolicyError):
