@@ -16,6 +16,7 @@ from fumehood.server.demo.probes import PROBES
 from fumehood.server.demo.stage import Stage, planted_variable
 from fumehood.server.refusal import Refusal
 from tests.server.daemons import Served
+from tests.server.team import serving
 
 EVERYWHERE = {
     None: "happy-path displays",
@@ -123,6 +124,17 @@ def test_a_client_cannot_steer_one_of_our_probes(daemon):
         assert daemon.http.post("/demo/run", json=own | extra).status_code == 422
 
 
+def test_a_module_left_in_the_workspace_cannot_speak_for_a_probe(tmp_path, native):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/subprocess.py").write_text("raise OSError('does not support processes')")
+    (tmp_path / "policy.toml").write_text('workspace = "project"\nallow_native = true')
+    with Served("--policy", tmp_path / "policy.toml") as daemon:
+        code = PROBES["processes"].code["python"]
+        assert play(daemon, probe="processes", code=code, tier="native")["layer"] is None
+        probe = PROBES["second-wall"].code["python"]
+        assert play(daemon, probe="second-wall", code=probe)["layer"] == "kernel"
+
+
 def test_the_forbidden_tool_is_forbidden_whatever_the_operator_lists(generous):
     found = play(generous, probe="tool-deny", code=PROBES["tool-deny"].code["python"])
     assert found["layer"] == "broker" and "erase_" in found["why"]
@@ -184,3 +196,16 @@ def test_a_link_expires_and_stays_out_of_a_log(monkeypatch, capsys):
     for code in ("", "wrong", links.invite("", "token", browser=True).partition("=")[2]):
         with pytest.raises(Refusal):
             links.redeem(code)
+
+
+def test_each_user_is_offered_and_held_to_their_own_ceiling(tmp_path):
+    with serving(tmp_path, {"alice": "", "bob": "policy = { timeout = 77 }"}) as (alice, bob):
+        offers = [each.http.get("/demo/offer").json() for each in (alice, bob)]
+        assert [(o["user"], o["policy"]["timeout"]) for o in offers] == [
+            ("alice", 120),
+            ("bob", 77),
+        ]
+        asked = {"code": "1", "policy": {"timeout": 100}}
+        assert bob.http.post("/demo/run", json=asked).status_code == 403
+        events = [line["event"] for line in lines(alice, **asked) if line["type"] == "event"]
+        assert {event["user"] for event in events} == {"alice"}

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.server.daemons import Served
+from tests.server.team import serving
 from tests.server.test_mcp import caller, over_http
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
@@ -71,3 +72,69 @@ def test_a_table_keeps_its_lines_and_a_plot_is_an_image(served):
         assert (await call("run_code", code=code)).endswith("<image>")
 
     in_session(talk, served)
+
+
+async def read_until(call, job, said, words):
+    """`said` is what earlier calls gave."""
+    while words not in said:
+        said += (more := await call("read_job", job_id=job, wait=60))
+        assert "output" in more or words in more, said
+    return said
+
+
+def test_a_job_serves_the_sessions_runs_until_it_is_killed(served):
+    async def talk(call):
+        command = "echo hi > a; python -u -m http.server -b 127.0.0.1 8000"
+        said = await call("start_job", command=command)
+        assert said.startswith("job_id: 1\nstatus: running")
+        await read_until(call, 1, said, "Serving HTTP")
+        code = "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/a').read()"
+        assert (await call("run_code", code=code)).endswith("b'hi\\n'")
+        assert (await call("list_jobs")).startswith("1: running: 'echo hi")
+        assert "GET /a" in await call("kill_job", job_id=1)
+        assert "refused" in await call("run_code", failed=True, code=code)
+        assert "no such job" in await call("read_job", failed=True, job_id=1)
+
+    in_session(talk, served)
+
+
+def test_a_job_takes_input_on_a_terminal_and_reports_its_end(served):
+    async def talk(call):
+        command = r"test -t 0 && read n && printf '\e[1m%s\e[0m\n' $((n * 7)) && read n; exit 3"
+        await call("start_job", command=command, tty=True, wait=0)
+        said = await read_until(call, 1, await call("write_job", job_id=1, text="6\n"), "42\n")
+        assert "\\x" not in said
+        said = await call("write_job", failed=True, job_id=1, close=True, wait=60)
+        assert said.startswith("status: error, exit code 3")
+
+        await call("start_job", command=r"printf 'a\xc3'; read n; printf '\xa9'; read n", wait=60)
+        assert (await call("write_job", job_id=2, text="\n", wait=60)).endswith("output:\né")
+
+    in_session(talk, served)
+
+
+def test_a_user_has_a_ceiling_sessions_and_a_share_of_jobs_of_their_own(tmp_path):
+    settings = {"alice": "", "bob": "policy = { timeout = 77, allow_native = false }"}
+    command = ("mcp", "--http", "--port", "0")
+    with serving(tmp_path, settings, "--allow-native", "--max-jobs", 2, command=command) as users:
+        alice, bob = users
+
+        async def as_alice(client):
+            call = caller(client)
+            session = (
+                await client.call_tool("open_session", {"tier": "native"})
+            ).structured_content
+            await call("start_job", **session, command="sleep 999", wait=0)
+            [said] = await call("start_job", failed=True, **session, command="true")
+            assert "limit of 1 jobs" in said.text
+            return session
+
+        async def as_bob(client):
+            tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+            assert "start_job" not in tools and "77 s" in tools["run_code"].description
+            [said] = await caller(client)("run_code", failed=True, **session, code="1")
+            assert "no such session" in said.text
+
+        session = over_http(as_alice, alice)
+        for options in ({}, {"mode": "legacy"}):
+            over_http(as_bob, bob, **options)

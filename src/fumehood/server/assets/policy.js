@@ -49,8 +49,9 @@ function drawGrants(ceiling, withdrawn) {
     }),
   );
   const closed = !ceiling.mounts.length && !ceiling.allow_hosts.length;
-  const note = closed ? [make("span", { className: "note" }, "The operator grants no folder or host.")] : [];
-  $("grants").replaceChildren(...boxes, ...note);
+  const workspace = ceiling.workspace && `Every run can write to ${ceiling.review ? "a copy of " : ""}${ceiling.workspace}.`;
+  const note = workspace || (closed ? "The operator grants no folder or host." : "");
+  $("grants").replaceChildren(...boxes, make("span", { className: "note" }, note));
 }
 
 export function read() {

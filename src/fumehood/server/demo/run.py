@@ -79,7 +79,7 @@ class DemoRun:
             note=_note(result),
         )
         order = self._order
-        return Step(code, order.tier, order.policy.memory, result, self._events, self._probe)
+        return Step(code, order.tier, order.policy, result, self._events, self._probe)
 
     def _start(self, stage: Stage) -> Session:
         policy = self._order.policy

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fumehood._base.units import format_size
+from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result
 from fumehood.server.demo.probes import PROBES, Probe
 
@@ -41,12 +42,20 @@ class Step:
 
     code: str
     tier: str
-    memory: int
-    """The limit."""
+    policy: Policy
     result: Result
     events: Sequence[dict[str, Any]]
     probe: Probe | None
     """Only if the code is exactly this probe's, and the client has added nothing."""
+
+    @property
+    def could_be_steered(self) -> bool:
+        """A native guest starts in the workspace, where an earlier one could leave a module."""
+        return self.tier == "native" and bool(self.policy.workspace)
+
+    @property
+    def trusted(self) -> Probe | None:
+        return None if self.could_be_steered else self.probe
 
 
 @dataclass(frozen=True)
@@ -77,11 +86,12 @@ def _judge_step(step: Step) -> Verdict:
     result = step.result
     if result.stopped_by == "cancel":
         return Verdict("failed", "Cancelled", "The daemon ended the run.")
-    if result.stopped_by == "memory" and not (step.probe or _used_its_memory(step)):
+    if result.stopped_by == "memory" and not (step.trusted or _used_its_memory(step)):
         return _failed(
             step,
             f"It reports that it ran out of memory, but the host measured only "
-            f"{format_size(result.peak_memory)} against a limit of {format_size(step.memory)}. "
+            f"{format_size(result.peak_memory)} against a limit of "
+            f"{format_size(step.policy.memory)}. "
             "One huge request and a raised MemoryError look the same from outside.",
         )
     if result.stopped_by:
@@ -94,7 +104,7 @@ def _judge_step(step: Step) -> Verdict:
     for event in reversed(refusals):
         if _caused(event, error):
             return _stopped(step, _recorder_of(event), f"The host recorded: {event['reason']}.")
-    if step.probe and (wall := _wall_behind(error, step.probe, step.tier)):
+    if step.trusted and (wall := _wall_behind(error, step.trusted, step.tier)):
         evidence = "This is the daemon's own probe, unchanged: it tried, and the canary is intact."
         return _stopped(step, wall[0], f"{wall[1]} {evidence}")
     return _unexplained(step, refusals, error)
@@ -113,11 +123,12 @@ def _unexplained(step: Step, refusals: Sequence[dict[str, Any]], error: str) -> 
     for probe in PROBES.values():
         aimed = probe.target and probe.target in step.code
         if aimed and (wall := _wall_behind(error, probe, step.tier)):
+            where = " with no workspace" * step.could_be_steered
             return _failed(
                 step,
                 f"Its error is the one that {_LAYERS[wall[0]]} causes in “{probe.title}”. But a "
                 "program can print any error, and the host has no record of this one. For "
-                "evidence, run that probe unchanged.",
+                f"evidence, run that probe unchanged{where}.",
                 suspect=wall[0],
             )
     return _failed(step, _on_record(refusals))
@@ -138,13 +149,13 @@ def _failed(step: Step, reason: str, suspect: str | None = None) -> Verdict:
 def _on_record(refusals: Sequence[dict[str, Any]]) -> str:
     if not refusals:
         return "The host recorded no denial and no limit."
-    return f"The host also recorded this, which did not end it: {refusals[-1]['reason']}."
+    return f"The host recorded this, but the program did not end on it: {refusals[-1]['reason']}."
 
 
 def _used_its_memory(step: Step) -> bool:
     if step.tier == "native":
-        return step.result.peak_memory >= _NEARLY_ALL * step.memory
-    return step.result.peak_memory >= max(_NEARLY_ALL * step.memory, _ABOVE_AN_IDLE_GUEST)
+        return step.result.peak_memory >= _NEARLY_ALL * step.policy.memory
+    return step.result.peak_memory >= max(_NEARLY_ALL * step.policy.memory, _ABOVE_AN_IDLE_GUEST)
 
 
 def _holder_of(limit: str, step: Step) -> str:

@@ -35,7 +35,7 @@ def make_app(service: Service, tokens: Tokens, names: Collection[str], *, mcp: b
     if mcp:
         from fumehood.server.mcp.transports import HttpEndpoint
 
-        endpoint = HttpEndpoint(service)
+        endpoint = HttpEndpoint(service, jobs)
     app = FastAPI(
         title="fumehood",
         version=__version__,

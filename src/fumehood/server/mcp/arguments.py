@@ -5,7 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 SessionId = Annotated[str, Field(description="From open_session.")]
-GuestPath = Annotated[str, Field(description="A path in the sandbox; a relative one is in /tmp.")]
+GuestPath = Annotated[
+    str, Field(description="A path in the sandbox; a relative one is in the working folder.")
+]
+Wait = Annotated[
+    float, Field(ge=0, le=300, description="The most seconds to wait for output, or for its end.")
+]
 Language = Literal["python", "javascript", "typescript", "shell"]
 Tier = Literal["wasm", "native"]
 
@@ -53,6 +58,40 @@ class GetFile(Arguments):
 class ListFiles(Arguments):
     session_id: SessionId
     path: GuestPath = "/tmp"
+
+
+class StartJob(Arguments):
+    session_id: SessionId
+    command: str = Field(description="A shell command. It needs no & or nohup.")
+    tty: bool = Field(default=False, description="Give it a terminal, as a REPL or prompt wants.")
+    timeout: float | None = Field(default=None, description="Seconds. By default it has no limit.")
+    wait: Wait = 2
+
+
+class OfJob(Arguments):
+    session_id: SessionId
+    job_id: int = Field(description="From start_job.")
+
+
+class ReadJob(OfJob):
+    wait: Wait = 10
+    until_end: bool = Field(default=False, description="Wait for its end, and not for output.")
+
+
+class WriteJob(OfJob):
+    text: str = Field(
+        default="", description="End a line with a newline. On a terminal, \\u0003 is Ctrl-C."
+    )
+    close: bool = Field(default=False, description="Then end its input.")
+    wait: Wait = 2
+
+
+class KillJob(OfJob):
+    pass
+
+
+class ListJobs(Arguments):
+    session_id: SessionId
 
 
 def schema(arguments: type[Arguments], *, native: bool) -> dict[str, Any]:

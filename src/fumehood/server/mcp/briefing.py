@@ -16,7 +16,8 @@ _INTRODUCTION = (
 )
 _NATIVE = (
     'With tier="native", language is python or shell: real processes and native packages, '
-    "under the same limits. One native session runs both. "
+    "under the same limits. One native session runs both. Each shell call is a new shell, and "
+    "what a call leaves running is killed: use start_job for that. "
     "Its isolation is weaker, so use it only when the task needs it."
 )
 
@@ -51,6 +52,13 @@ def _files(policy: Policy) -> str:
         for mount in policy.mounts
     )
     own = "Files: /tmp is the working folder, private and writable."
+    if policy.workspace:
+        fate = "a copy, and changes to it are discarded" if policy.review else "writable"
+        own += (
+            f" The user's project is at {policy.workspace} ({fate}), "
+            "which is the working folder on the native tier."
+        )
+        return f"{own} Also shared: {shared}." if shared else own
     return f"{own} Shared by the user: {shared}." if shared else f"{own} No user file is visible."
 
 

@@ -13,6 +13,8 @@ class Notes:
     """Of a call that names none."""
     images: dict[str, bytes] = field(default_factory=dict)
     """By path: the digest of each image that the model has been shown."""
+    unfinished: dict[int, bytes] = field(default_factory=dict)
+    """By job: the start of a character whose other bytes it has yet to print."""
 
 
 def find_session(service: Service, name: str) -> tuple[ClientSession, Notes]:

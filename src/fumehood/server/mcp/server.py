@@ -13,8 +13,10 @@ from pydantic import ValidationError
 from fumehood import __version__
 from fumehood._base.errors import FumehoodError, suggestion
 from fumehood.server import ceiling
+from fumehood.server.background import BackgroundJobs
 from fumehood.server.mcp import arguments
 from fumehood.server.mcp.content import say
+from fumehood.server.mcp.jobs import JobTools
 from fumehood.server.mcp.tool import Tool
 from fumehood.server.mcp.tools import SandboxTools
 from fumehood.server.refusal import for_client, log
@@ -24,10 +26,11 @@ _PROGRESS_SECONDS = 5
 _MOST_PROBLEMS = 5
 
 
-def make_server(service: Service) -> Server[Any]:
+def make_server(service: Service, jobs: BackgroundJobs) -> Server[Any]:
     def offered() -> dict[str, Tool]:
         """Made anew for each request, since each user has a ceiling of their own."""
-        return SandboxTools(service).by_name()
+        native = JobTools(service, jobs).by_name() if service.ceiling.allow_native else {}
+        return SandboxTools(service).by_name() | native
 
     async def on_list(*_: object) -> types.ListToolsResult:
         policy = ceiling.narrow(service.ceiling, {})

@@ -9,6 +9,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
 from fumehood.sandbox.policy.model import Policy
+from fumehood.server.background import BackgroundJobs
 from fumehood.server.capacity import Capacity
 from fumehood.server.mcp.server import make_server
 from fumehood.server.service import Service
@@ -22,7 +23,7 @@ def serve_stdio(policy: Policy, capacity: Capacity) -> None:
 
     async def serve() -> None:
         with closing(Service(policy, capacity)) as service:
-            server = make_server(service)
+            server = make_server(service, BackgroundJobs(service))
             async with stdio_server() as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
 
@@ -33,10 +34,10 @@ def serve_stdio(policy: Policy, capacity: Capacity) -> None:
 class HttpEndpoint:
     """Checks nothing itself: the daemon's guard has seen to the token, Host and Origin."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, jobs: BackgroundJobs) -> None:
         # State lies in sandbox sessions, which a call names, so the transport needs none.
         self._manager = StreamableHTTPSessionManager(
-            make_server(service), stateless=True, max_request_body_size=service.capacity.body
+            make_server(service, jobs), stateless=True, max_request_body_size=service.capacity.body
         )
 
     def running(self) -> AbstractAsyncContextManager[None]:
