@@ -30,9 +30,9 @@ def test_a_run_that_does_nothing_walks_next_to_nothing(box, monkeypatch):
     supervisor = box._session._slot.supervisor
     monkeypatch.setattr(tree, "walk", lambda top: (visited.append(1) or e for e in walk(top)))
     # Neither the time that a busy machine takes, nor what others write to its disk, is the run's.
-    monkeypatch.setattr(supervisor, "_look", supervisor._renew_lease)
+    monkeypatch.setattr(supervisor, "_look", supervisor.renew_lease)
     monkeypatch.setattr(os, "statvfs", lambda _: room)
-    monkeypatch.setattr("fumehood.sandbox.supervisor.supervisor._LEASE_SECONDS", 300)
+    monkeypatch.setattr("fumehood.sandbox.supervisor.limits._LEASE_SECONDS", 300)
     for _ in range(2):
         assert box.run("open('/out/1').read()").session_alive
     assert 0 < len(visited) < FILES / 3

@@ -2,6 +2,8 @@
 
 import ast
 import builtins
+import gc
+import keyword
 import linecache
 import os
 import sys
@@ -20,6 +22,8 @@ from _fumehood import api, clock, pending, resume, shutdown, stack, stdlib, stre
 _VALUE = "<value>"
 _AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _INTERRUPTED, _UNFLUSHED = 130, 120
+_WENT_WELL = {"exit_code": 0}
+_WENT_WELL_AS_TEXT = data.encode(_WENT_WELL)
 _REHEARSAL = data.encode({"code": "print(end=''); str(1)", "env": {}, "limits": {"value_size": 9}})
 
 _main: ModuleType | None = None
@@ -46,12 +50,13 @@ def handle(message: str) -> str:
         streams.flush()
         pending.abandon()
     clock.pause()
-    return data.encode(reply)
+    return _WENT_WELL_AS_TEXT if reply == _WENT_WELL else data.encode(reply)
 
 
 def _start() -> None:
     global _main, _known_modules
     system.start()
+    gc.freeze()  # So that `shutdown` finds only what the program has made.
     _known_modules = len(sys.modules)
     sys.modules["__main__"] = _main = ModuleType("__main__")
     vars(_main).update(__loader__=BuiltinImporter, __builtins__=builtins)
@@ -69,6 +74,7 @@ def rehearse() -> None:
     os.environ.update(request["env"])
     wire.limits.update(request["limits"])
     exec(_compile(request["code"], "warm-up", want_value=True), scope)
+    eval(_compile("print(end='')", "warm-up", want_value=True), scope)
     data.encode({"exit_code": 0} | data.reply_with(scope.pop(_VALUE), wire.limits["value_size"]))
     streams.flush()
     shutdown.warm_up()
@@ -123,15 +129,15 @@ def _run(request: dict[str, Any]) -> dict[str, Any]:
             time.tzset()
         code = _compile(request["code"], request["filename"], request["want_value"])
         if code.co_flags & CO_COROUTINE:
-            awaiting.evaluate(code, vars(_main))
+            value = awaiting.evaluate(code, vars(_main))
         else:
-            exec(code, vars(_main))
+            value = eval(code, vars(_main))
     except SystemExit as end:
         return {"exit_code": _exit_code(end)}
     except BaseException as error:
         uncaught = error
     else:
-        value = vars(_main).pop(_VALUE, None)
+        value = vars(_main).pop(_VALUE, value)
         if value is None:
             return {"exit_code": 0}
         api._display_last_value(value)
@@ -147,7 +153,32 @@ def _run(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _compile(source: str, filename: str, want_value: bool) -> CodeType:
-    """With `want_value`, a last statement that is an expression is stored as `_VALUE`."""
+    """With `want_value`, a last statement that is an expression is stored as `_VALUE`.
+
+    That takes two passes of the compiler. A lone expression takes one, and returns its value.
+    """
+    code = _as_one_expression(source, filename) if want_value else None
+    code = code or _as_statements(source, filename, want_value)
+    if filename.startswith("<"):
+        # By code and not by name, as `python -c` does it: `exec` also names its code "<string>".
+        linecache._register_code(code, source, filename)
+    return code
+
+
+def _as_one_expression(source: str, filename: str) -> CodeType | None:
+    """To fail here is slow, so it does not try what is likely to be a statement."""
+    line = source.rstrip()
+    if "\n" in line or ";" in line or "\\" in line or keyword.iskeyword(line.partition(" ")[0]):
+        return None
+    if "=" in line.partition("(")[0]:
+        return None
+    try:
+        return compile(source, filename, "eval", _AWAIT, dont_inherit=True)
+    except (SyntaxError, RecursionError, MemoryError):
+        return None
+
+
+def _as_statements(source: str, filename: str, want_value: bool) -> CodeType:
     program: str | ast.Module = source
     if want_value:
         program = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
@@ -155,13 +186,9 @@ def _compile(source: str, filename: str, want_value: bool) -> CodeType:
             target = ast.copy_location(ast.Name(_VALUE, ast.Store()), last)
             program.body[-1] = ast.copy_location(ast.Assign([target], last.value), last)
     try:
-        code = compile(program, filename, "exec", _AWAIT, dont_inherit=True)
+        return compile(program, filename, "exec", _AWAIT, dont_inherit=True)
     except RecursionError:  # A tree of objects cannot be as deep as the compiler's own.
-        code = compile(source, filename, "exec", _AWAIT, dont_inherit=True)
-    if filename.startswith("<"):
-        # By code and not by name, as `python -c` does it: `exec` also names its code "<string>".
-        linecache._register_code(code, source, filename)
-    return code
+        return compile(source, filename, "exec", _AWAIT, dont_inherit=True)
 
 
 def _report(error: BaseException) -> int:

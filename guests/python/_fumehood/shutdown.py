@@ -5,11 +5,14 @@ import gc
 import io
 import sys
 from itertools import islice
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 
 from _fumehood import stdlib, streams
 
 _BUFFERED = frozenset((io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom))
+# Nothing happens when an object of exactly one of these types is freed.
+_INERT = {dict, list, tuple, set, frozenset, ModuleType}
+_INERT |= {FunctionType, BuiltinFunctionType, MethodType, CellType}
 _LIBRARIES = (f"{stdlib.ROOT}/", "/packages/")
 
 
@@ -19,6 +22,8 @@ def finish(known_modules: int) -> bool:
         threading._shutdown()
     atexit._run_exitfuncs()
     flushed = streams.flush()
+    if _has_made_only_inert_objects():
+        return flushed
     _flush_files()
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     newest = islice(reversed(sys.modules), max(len(sys.modules) - known_modules, 0))
@@ -33,7 +38,13 @@ def finish(known_modules: int) -> bool:
     return flushed
 
 
+def _has_made_only_inert_objects() -> bool:
+    made = gc.get_objects()  # If `__main__` is not among them, the program has frozen some.
+    return _INERT.issuperset(map(type, made)) and sys.modules.get("__main__") in made
+
+
 def warm_up() -> None:
+    _has_made_only_inert_objects()
     _flush_files()
     gc.collect()
 

@@ -39,7 +39,13 @@ def _untag(table):
 
 
 encode = json.JSONEncoder(default=_tag, separators=(",", ":")).encode
-decode = json.JSONDecoder(object_hook=_untag).decode
+_scan_tagged = json.JSONDecoder(object_hook=_untag).scan_once
+_scan_plain = json.JSONDecoder().scan_once
+
+
+def decode(text):
+    """For the supervisor's JSON, which has no white space around it and escapes no `$`."""
+    return (_scan_tagged if '"$' in text else _scan_plain)(text, 0)[0]
 
 
 def reply_with(value, largest):

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import time
 
-from fumehood._base import proc
-
 _RESET_PEAK = b"5"  # To /proc/PID/clear_refs.
+_LONGEST_STATUS = 1 << 15  # It lists the user's groups before the sizes.
 
 
 class Meter:
@@ -36,11 +35,23 @@ class Meter:
 
 
 class ProcessMeter(Meter):
-    """Of one process, with all its threads."""
+    """Of one process, with all its threads. It is read for every run, so it keeps its file open."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, *, is_new: bool) -> None:
         self._folder = f"/proc/{pid}"
         self._clock = ~pid << 3 | 2  # As `clock_getcpuclockid` makes it.
+        self._peak_is_past = False  # Whether the process has shrunk since its peak.
+        if not is_new:
+            reset_peak(self._folder)
+        try:
+            self._status = os.open(f"{self._folder}/status", os.O_RDONLY)
+        except OSError:
+            self._status = -1
+
+    def close(self) -> None:
+        status, self._status = self._status, -1
+        if status >= 0:
+            os.close(status)
 
     def _cpu_so_far(self) -> float:
         try:
@@ -49,10 +60,17 @@ class ProcessMeter(Meter):
             return 0.0
 
     def _reset_peak(self) -> None:
-        reset_peak(self._folder)
+        if self._peak_is_past:
+            reset_peak(self._folder)
 
     def _peak(self) -> int:
-        return peak_of(proc.read(f"{self._folder}/status"))
+        try:
+            status = os.pread(self._status, _LONGEST_STATUS, 0).decode("latin-1")
+        except OSError:
+            return 0
+        peak = peak_of(status)
+        self._peak_is_past = peak > _size_in(status, "\nVmRSS:")
+        return peak
 
 
 def reset_peak(process: str) -> None:
@@ -61,7 +79,11 @@ def reset_peak(process: str) -> None:
 
 def peak_of(status: str) -> int:
     """The most resident memory, from the text of /proc/PID/status. A dead process has none."""
-    return 1024 * int(status.partition("\nVmHWM:")[2].partition(" kB")[0] or 0)
+    return _size_in(status, "\nVmHWM:")
+
+
+def _size_in(status: str, label: str) -> int:
+    return 1024 * int(status.partition(label)[2].partition(" kB")[0] or 0)
 
 
 def write_if_possible(path: str, data: bytes) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fumehood._base.startup import TYPE_CHECKING, Record
-from fumehood.sandbox import values
+from fumehood.sandbox import protocol, values
 from fumehood.sandbox.policy.limits import describe
 from fumehood.sandbox.protocol import ProtocolError
 
@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from typing import Any
 
     from fumehood.sandbox.policy.model import Policy
+    from fumehood.sandbox.supervisor.run import Run
 
 _DEADLINE, _CANCELLED, _ABORTED, _LIMIT = 124, 130, 134, 137
+_LONGEST_REASON = 300
 
 
 class RunOutcome(Record):
@@ -30,8 +32,24 @@ class RunOutcome(Record):
         return self._with(reason=f"{self.reason}; {note}" if self.reason else note)
 
 
-def exited(exit_code: int) -> RunOutcome:
-    return RunOutcome(status="error" if exit_code else "ok", exit_code=exit_code)
+def exited(exit_code: int, **fields: Any) -> RunOutcome:
+    return RunOutcome(status="error" if exit_code else "ok", exit_code=exit_code, **fields)
+
+
+def reported(report: protocol.Report, run: Run, policy: Policy) -> RunOutcome:
+    """From the message with which a worker ends a run."""
+    if isinstance(report, protocol.Finished) and report.id == run.order.id:
+        return finished(policy, report.body)
+    if isinstance(report, protocol.Exited):
+        if not (report.body.isdigit() and len(report.body) <= 3 and int(report.body) <= 255):
+            raise ProtocolError("a bad status")
+        return exited(int(report.body), survives=run.variables_lost)
+    if isinstance(report, protocol.OutOfMemory):
+        return over_limit(policy, "memory")
+    if isinstance(report, protocol.Trapped):
+        cause = report.body[:_LONGEST_REASON].decode(errors="replace")
+        return crashed(f"the guest crashed: {cause}")
+    raise ProtocolError("a message out of turn")
 
 
 def finished(policy: Policy, body: bytes) -> RunOutcome:
@@ -39,17 +57,17 @@ def finished(policy: Policy, body: bytes) -> RunOutcome:
     account = read_table(body)
     if account.get("out_of_memory"):
         return over_limit(policy, "memory")._with(survives=True)
-    outcome, value = exited(read_number(account, "exit_code", 255)), account.get("value")
+    exit_code, value = read_number(account, "exit_code", 255), account.get("value")
     too_large = value is not None and len(values.encode(value)) > policy.value_size
     if not (too_large or account.get("value_too_large")):
-        return outcome._with(value=value, survives=True)
+        return exited(exit_code, value=value, survives=True)
     # The program itself went well, so a value that it never meant to return must not fail it.
     if account.get("value_keys_clash"):
         reason = "the value was left out: two keys of a table in it are the same text in JSON"
-        return outcome._with(reason=reason, survives=True)
+        return exited(exit_code, reason=reason, survives=True)
     size = describe("value_size", policy.value_size)
     reason = f"the value was left out: too deep, or over the limit value_size = {size}"
-    return outcome._with(limit="value_size", reason=reason, survives=True)
+    return exited(exit_code, limit="value_size", reason=reason, survives=True)
 
 
 def timed_out(seconds: float) -> RunOutcome:

@@ -15,6 +15,7 @@ from fumehood.sandbox import protocol
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.protocol import NEVER, ProtocolError
 from fumehood.sandbox.supervisor import outcome as outcomes
+from fumehood.sandbox.supervisor.limits import PolledLimits
 from fumehood.sandbox.supervisor.loop import Loop
 
 if TYPE_CHECKING:
@@ -23,15 +24,12 @@ if TYPE_CHECKING:
 
     from fumehood.sandbox.broker.task import BrokerTask
     from fumehood.sandbox.supervisor.outcome import RunOutcome
-    from fumehood.sandbox.supervisor.quota import Quota
     from fumehood.sandbox.supervisor.run import Run
     from fumehood.sandbox.tiers.interface import Tier
 
 _LOOK_EVERY = 0.01
 _TIME_TO_LEAVE_A_LIMIT = 0.03
-_LEASE_SECONDS, _RENEW_AFTER = 0.1, 0.025
 _MOST_OPEN_REQUESTS = 1  # A guest's one import blocks until its reply.
-_LONGEST_REASON = 300
 # A pipe holds 1 MiB at the most, unless root says otherwise.
 _READS_TO_EMPTY_A_PIPE = 64
 
@@ -42,25 +40,8 @@ class Supervisor:
         self._tier, self._worker, self._policy = tier, tier.worker, tier.policy
         self._channel = tier.worker.channel
         self._run: Run | None = None
-        self._quota: Quota | None = None
-        # The limits that we poll, because the kernel does not hold them.
-        self.approximate = list(tier.approximate)
-        if tier.policy.cpu_time:
-            self.approximate.append("cpu_time")
-        spec = tier.worker.spec
-        writable = [host for host, _, is_writable in spec.mounts if is_writable]
-        if folders := [spec.scratch, *writable] if spec.scratch else writable:
-            from fumehood.sandbox.supervisor import quota
-
-            limits = {"disk": spec.disk, "files": spec.files}
-            self._quota = quota.Quota(
-                folders, tier.process_folders, limits, sees_every_write=tier.counts_every_write
-            )
-            if before and before._quota:
-                self._quota = before._quota
-                self._quota.move(folders, tier.process_folders)
-            self.approximate += limits
-        self._lease = 0.0
+        self._limits = PolledLimits(tier, before._limits if before else None)
+        self.approximate, self.quota = self._limits.names, self._limits.quota
         self.loop = Loop()
         self._watch_channel()
 
@@ -101,8 +82,8 @@ class Supervisor:
 
     def close(self, *, wait: bool) -> None:
         self.loop.close(in_fork=not self._worker.is_ours)
-        if self._quota:
-            self._quota.drop_walk()
+        if self.quota:
+            self.quota.drop_walk()
         self._tier.close(wait=wait)
 
     def move_deadline(self, number: int, seconds: float) -> None:
@@ -138,10 +119,6 @@ class Supervisor:
     @property
     def run(self) -> Run | None:
         return self._run
-
-    @property
-    def quota(self) -> Quota | None:
-        return self._quota
 
     def stop_at(self, limit: str) -> None:
         self._stop(outcomes.over_limit(self._policy, limit))
@@ -193,57 +170,39 @@ class Supervisor:
         self._run, run.started = run, time.monotonic()
         run.deadline = run.started + run.seconds
         self._worker.tell_fork_parent(protocol.Deadline(at=run.deadline + self._tier.grace))
+        self._limits.begin()
+        self.renew_lease()
+        self._tier.begin(run, self)  # The guest is at work while we do the rest.
         self.loop.call_at(run.deadline, self._on_deadline)
         self.loop.call_at(run.started + _LOOK_EVERY, self._look)
-        if self._quota and not self._tier.has_jobs:  # With jobs it is counting already.
-            self._quota.begin()
-        self._tier.meter.begin()
-        self.renew_lease()
         for descriptor in self._worker.streams:
             self.loop.watch(descriptor, lambda each=descriptor: self._on_output(each))  # type: ignore[misc]
         self._watch_channel()  # If the worker died while it was idle, we now hear of it again.
-        self._tier.begin(run, self)
         self._check()
 
     def _look(self) -> None:
-        """Poll the limits that the kernel does not hold, or holds without telling us."""
-        assert self._run
-        self._tier.meter.read()
-        limit = self._tier.exceeded() or (self._quota and self._quota.look())
-        if limit and self._run.stopping:  # It has used its time to yield to pass a limit.
-            return self.send(protocol.Stop(id=self._run.order.id, force=True))
-        if not self._run.stopping and (limit := limit or self._out_of_cpu_time()):
-            return self._stop(outcomes.over_limit(self._policy, limit))
-        if self._run.clock_stopped and not self._run.stopping:
-            seconds_left, cpu_time_then = self._run.clock_stopped
+        run, limit = self._run, self._limits.look()
+        assert run
+        if limit and run.stopping:  # It has used its time to yield to pass a limit.
+            return self.send(protocol.Stop(id=run.order.id, force=True))
+        if not run.stopping and (limit := limit or self._limits.out_of_cpu_time()):
+            return self.stop_at(limit)
+        if run.clock_stopped and not run.stopping:
+            seconds_left, cpu_time_then = run.clock_stopped
             if self._tier.meter.cpu_time - cpu_time_then > seconds_left:
-                return self._stop(outcomes.timed_out(self._run.seconds))
+                return self._stop(outcomes.timed_out(run.seconds))
         self.renew_lease()
-        wait = 0 if self._quota and self._quota.paused else _LOOK_EVERY
+        wait = 0 if self._limits.walking else _LOOK_EVERY
         return self.loop.call_at(time.monotonic() + wait, self._look)
 
-    def _out_of_cpu_time(self) -> str | None:
-        return "cpu_time" if self._tier.meter.cpu_time > self._policy._limit("cpu_time") else None
-
-    def _is_ahead_of_its_share(self) -> bool:
-        """Where the kernel does not hold `cpus`, the guest is paused until its share catches up."""
-        if "cpus" not in self.approximate or not self._run or self._run.stopping:
-            return False
-        seconds = time.monotonic() - self._run.started
-        return self._tier.meter.cpu_time > seconds * self._policy._limit("cpus")
-
     def renew_lease(self) -> None:
-        paused = (self._quota and self._quota.paused) or self._is_ahead_of_its_share()
-        until = 0 if paused or self._tier.jobs_must_wait else time.monotonic() + _LEASE_SECONDS
-        if self.approximate and abs(until - self._lease) > _RENEW_AFTER:
-            self._lease = until
-            self._tier.lease(protocol.Lease(until=until), self)
+        self._limits.renew_lease(self._run, lambda lease: self._tier.lease(lease, self))
 
     def _check(self) -> None:
         if self._run and self._run.work.cancelled:
             self._stop(outcomes.cancelled())
         elif self._run and self._run.output.overflowed:
-            self._stop(outcomes.over_limit(self._policy, "output"))
+            self.stop_at("output")
 
     def _on_deadline(self) -> None:
         assert self._run
@@ -307,21 +266,10 @@ class Supervisor:
             run.open_requests.add(report.id)
             request = outcomes.read_table(report.body)
             self._on_request(run, report.id, request)
-        elif isinstance(report, protocol.Finished) and report.id == run.order.id:
-            self._finish(outcomes.finished(self._policy, report.body))
-        elif isinstance(report, protocol.Exited):
-            status = outcomes.read_table(b'{"status":%s}' % report.body)
-            outcome = outcomes.exited(outcomes.read_number(status, "status", 255))
-            self._finish(outcome._with(survives=run.variables_lost))
         elif isinstance(report, protocol.VariablesLost) and self._tier.stops_on_request:
             run.variables_lost = self._policy.recover
-        elif isinstance(report, protocol.OutOfMemory):
-            self._finish(outcomes.over_limit(self._policy, "memory"))
-        elif isinstance(report, protocol.Trapped):
-            cause = report.body[:_LONGEST_REASON].decode(errors="replace")
-            self._finish(outcomes.crashed(f"the guest crashed: {cause}"))
         else:
-            raise ProtocolError("a message out of turn")
+            self._finish(outcomes.reported(report, run, self._policy))
 
     def _on_request(self, run: Run, request_id: int, request: dict[str, Any]) -> None:
         def reply(body: bytes) -> None:
@@ -374,27 +322,19 @@ class Supervisor:
                 outcome = outcome._with(survives=False)  # It may not hear of that in time.
         run.stopping = outcome  # From here on, no limit stops the run a second time.
         self._withdraw(run)
-        outcome = self._with_last_look(outcome)
+        self._collect_output()
+        for descriptor in self._worker.streams:
+            self.loop.unwatch(descriptor)
+        limit = self._limits.last_look(run, was_stopped=bool(outcome.stopped_by))
+        if limit and not outcome.stopped_by:
+            survives = outcome.survives and self._tier.stops_on_request
+            outcome = outcomes.over_limit(self._policy, limit)._with(survives=survives)
         if idle and not outcome.survives:
             self._tier.kill()
         self.loop.cancel(self._on_deadline)
         self._run, run.outcome, run.duration = None, outcome, time.monotonic() - run.started
         run.cpu_time, run.peak_memory = self._tier.meter.cpu_time, self._tier.meter.peak_memory
         run.output.close()
-
-    def _with_last_look(self, outcome: RunOutcome) -> RunOutcome:
-        """The program may have passed a limit just before it ended."""
-        assert self._run
-        self._collect_output()
-        for descriptor in self._worker.streams:
-            self.loop.unwatch(descriptor)
-        limit = self._tier.exceeded(final=True) or ("output" if self._run.output.overflowed else "")
-        if self._quota and not self._tier.has_jobs:
-            limit = self._quota.end(settle=not (limit or outcome.stopped_by)) or limit
-        if (limit := limit or self._out_of_cpu_time() or "") and not outcome.stopped_by:
-            survives = outcome.survives and self._tier.stops_on_request
-            return outcomes.over_limit(self._policy, limit)._with(survives=survives)
-        return outcome
 
     def _withdraw(self, run: Run) -> None:
         """Stop all work on the guest's behalf."""

@@ -33,6 +33,7 @@ class WasmTier(Tier):
     grace = 0.1
     stops_on_request = False
     counts_every_write = True  # One process, which can map no file for writing.
+    meter: ProcessMeter
 
     def __init__(self, policy: Policy, language: str) -> None:
         super().__init__(policy, language)
@@ -57,7 +58,7 @@ class WasmTier(Tier):
 
     def start(self, worker: Worker) -> None:
         super().start(worker)
-        self.meter = ProcessMeter(self.worker.pid)
+        self.meter = ProcessMeter(self.worker.pid, is_new=not self.worker.served)
         if self.policy._limit("cpus") < 1:  # Its guest has one thread.
             self.approximate = ("cpus",)
 
@@ -96,6 +97,10 @@ class WasmTier(Tier):
 
     def process_folders(self) -> list[str]:
         return [f"/proc/{self.worker.pid}"]
+
+    def close(self, *, wait: bool) -> None:
+        self.meter.close()
+        super().close(wait=wait)
 
     def exceeded(self, *, final: bool = False) -> str | None:
         """The kernel caps the threads too, but not for root, or without namespaces."""
