@@ -82,11 +82,8 @@ def test_nothing_passes_to_the_next_sandbox(language):
     ids=["few pages", "a memory that grows", "scattered pages"],
 )
 def test_a_reused_workers_memory_is_pristine_to_the_byte(code, monkeypatch):
-    as_it_is = reuse.reusable
     # The warm-up writes a seed and the time, so without it every byte can be compared.
-    monkeypatch.setattr(
-        "fumehood.sandbox.api.pool.reusable", lambda spec: as_it_is(spec)._with(warm_up=False)
-    )
+    monkeypatch.setattr("fumehood.sandbox.api.pool._is_keeping_up", lambda warm: False)
     with one_worker() as new:
         with new() as box:
             pid, pristine = pid_of(box), memory_of(box)
@@ -325,9 +322,9 @@ def test_a_plain_sandbox_is_never_reused():
 
 
 def test_it_passes_the_probes_of_what_one_sandbox_leaves_to_another(monkeypatch):
-    passed_on, renew = [], reuse.ReusableWorker._renew
+    passed_on, renew = [], reuse.ReusableWorker._clear
     monkeypatch.setattr(
-        reuse.ReusableWorker, "_renew", lambda *given: (passed_on.append(1), renew(*given))
+        reuse.ReusableWorker, "_clear", lambda *given: (passed_on.append(1), renew(*given))
     )
     probes = ["happy-path", "reuse", "neighbours"]
     found = verdicts(measure([need("fumehood-reuse")], probes), "fumehood-reuse")

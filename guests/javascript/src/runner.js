@@ -22,6 +22,10 @@ export async function handle(message) {
   keepBuffers();
   try {
     const request = decode(message);
+    if (request.flush) {
+      write(1, "\n");
+      return "{}";
+    }
     resume(request);
     if (request.open_files) return noteFiles(request.open_files);
     return await (request.warm_up ? warmUp() : new Run(request).reply());

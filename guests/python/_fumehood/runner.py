@@ -34,6 +34,9 @@ _known_modules = 0
 def handle(message: str) -> str:
     clock.resume()
     request = data.decode(message)
+    if "flush" in request:
+        os.write(1, b"\n")
+        return "{}"
     resume.begin_run(request)
     if _main is None:
         _start()

@@ -85,7 +85,6 @@ class WasmSpec(Spec):
     # that file or read it, and the offset in the memory and the length of each run of its pages.
     memory_size: int = 0
     layers: tuple[tuple[bool, list[tuple[int, int]]], ...] = ()
-    flush_program: bytes = b""  # For a worker that is reused: a program that prints an empty line.
 
 
 class NativeSpec(Spec):
@@ -182,6 +181,8 @@ class Stop(Message):
 
 class Renew(Message):
     """Replace the WebAssembly guest with a pristine one, for another sandbox. `Ready` follows."""
+
+    warm_up: bool
 
 
 class Reply(Message):

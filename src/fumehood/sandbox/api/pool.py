@@ -16,7 +16,7 @@ from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.protocol import Spec
 from fumehood.sandbox.supervisor.launcher import launcher
-from fumehood.sandbox.supervisor.reuse import ReusableWorker, check_reuse, reusable
+from fumehood.sandbox.supervisor.reuse import ReusableWorker, check_reuse
 from fumehood.sandbox.supervisor.worker import Worker
 from fumehood.sandbox.work import Program
 
@@ -74,12 +74,11 @@ class Pools:
             return  # A fork may have copied the lock while it was held.
         with self._lock:
             for spec, needs_scratch, warm in self._kinds.values():
-                if warm:
-                    warm[0].greet_early()
+                warm_up = _is_keeping_up(warm)
                 while len(warm) + held < self._size:
                     try:
                         scratch = launcher.new_scratch() if needs_scratch else None
-                        warm.append(self._new(spec._with(scratch=scratch, warm_up=True), warm))
+                        warm.append(self._new(spec._with(scratch=scratch, warm_up=warm_up), warm))
                     except SandboxError:
                         return  # A finished run keeps its result. The next start reports the cause.
 
@@ -116,16 +115,22 @@ class Pools:
             return Worker(spec)
         pools = weakref.ref(self)  # Or its warm workers would keep a forgotten pool alive.
 
-        def give_back(worker: Worker) -> None:
+        def give_back(worker: ReusableWorker) -> None:
             if owner := pools():
                 with owner._lock:
                     # Others were started while it was out, so there is room for twice the size.
                     if len(warm) < 2 * owner._size:
+                        worker.renew(warm_up=_is_keeping_up(warm))
                         warm.append(worker)
                         return
             worker.close()
 
-        return ReusableWorker(reusable(spec), self._reuse, give_back)
+        return ReusableWorker(spec, self._reuse, give_back)
+
+
+def _is_keeping_up(warm: deque[Worker]) -> bool:
+    """A warm-up shortens a worker's first run, but adds to its whole cost: so not in a rush."""
+    return not warm or (warm[0].greet_early() and warm[-1].greet_early())
 
 
 class Pool:

@@ -12,13 +12,10 @@ from fumehood._base import tree
 from fumehood._base.startup import signal
 from fumehood.sandbox import protocol
 from fumehood.sandbox.errors import SandboxError
-from fumehood.sandbox.policy.model import Policy
-from fumehood.sandbox.protocol import NEVER, Report, Spec, StartFailure, WasmSpec
+from fumehood.sandbox.protocol import NEVER, Report, Spec, StartFailure
 from fumehood.sandbox.supervisor.worker import Worker
-from fumehood.sandbox.work import Program
 
 MOST_SANDBOXES = 10_000
-_EMPTY_LINE = {"python": "print()", "javascript": "console.log()"}
 
 
 def check_reuse(reuse: object, tier: str) -> None:
@@ -28,19 +25,12 @@ def check_reuse(reuse: object, tier: str) -> None:
         raise SandboxError("reuse is for the WebAssembly tier: a real process cannot be reset")
 
 
-def reusable(spec: Spec) -> Spec:
-    assert isinstance(spec, WasmSpec)
-    program = Program(_EMPTY_LINE[spec.language], want_value=False).encode(Policy(), {}, 1)
-    entry = "fumehood.sandbox.worker.wasm.reusable"
-    return spec._with(entry=entry, reused=True, warm_up=True, flush_program=program)
-
-
 class ReusableWorker(Worker):
     """Each sandbox has a handle of its own, so a closed one can never reach the next."""
 
-    def __init__(self, spec: Spec, most: int, give_back: Callable[[Worker], None]) -> None:
-        """It serves `most` sandboxes. `give_back` gets the handle for each after the first."""
-        super().__init__(spec)
+    def __init__(self, spec: Spec, most: int, give_back: Callable[[ReusableWorker], None]) -> None:
+        """It serves `most` sandboxes. `give_back` gets each later handle, to `renew` or close."""
+        super().__init__(spec._with(entry="fumehood.sandbox.worker.wasm.reusable", reused=True))
         self._most, self._give_back = most, give_back
         self._first_walls: tuple[str, ...] = ()
 
@@ -57,7 +47,7 @@ class ReusableWorker(Worker):
         successor._first_walls, successor.walls = self.walls, ()
         successor.served, successor.tmp_users = self.served + 1, set()
         try:
-            successor._renew(leased)
+            successor._clear(leased)
         except BaseException as error:
             successor.close()
             if not isinstance(error, OSError):
@@ -65,12 +55,14 @@ class ReusableWorker(Worker):
         else:
             self._give_back(successor)
 
-    def _renew(self, leased: bool) -> None:
+    def renew(self, *, warm_up: bool) -> None:
+        self.channel.send(protocol.Renew(warm_up=warm_up))
+
+    def _clear(self, leased: bool) -> None:
         self.tell_fork_parent(protocol.Deadline(at=NEVER))
         if leased:
             self.tell_fork_parent(protocol.Lease(until=NEVER))
             self.send_signal(signal.SIGCONT)
-        self.channel.send(protocol.Renew())
         tmp = os.open(".", tree.OPEN_FOLDER, dir_fd=self.handles[1])
         try:
             tree.empty(tmp)

@@ -61,29 +61,33 @@ class Host:
 
     def serve(self, parent: int) -> None:
         ready = protocol.Ready(body=" ".join(["wasm", *self.enclose(parent)]).encode())
-        while True:
-            self._get_ready()
+        self._get_ready(self._spec.warm_up)
+        channel.send(ready)
+        while isinstance(order := self._serve_runs(), protocol.Renew):
+            self._renew()
+            self._get_ready(order.warm_up)
             channel.send(ready)
-            if not self._serve_runs():
-                break
         os.read(protocol.CHANNEL, 1)  # The supervisor reads what we have used, and then kills us.
 
     def _grant(self, folders: list[Folder]) -> None:
         self._instance.grant(memory=self._spec.memory, folders=folders, ask=self._ask)
 
-    def _get_ready(self) -> None:
+    def _renew(self) -> None:
+        raise NotImplementedError("only a worker for `reuse` serves a second sandbox")
+
+    def _get_ready(self, warm_up: bool) -> None:
         if self._spec.layers:
             self._restore(self._instance, self._address, self._spec)
-        elif self._spec.warm_up:
+        elif warm_up:
             self._instance.run(_WARM_UP)
 
-    def _serve_runs(self) -> bool:
-        """See one sandbox through. Returns whether the supervisor has asked for another."""
+    def _serve_runs(self) -> protocol.Message | None:
+        """See one sandbox through. Returns the order that follows, unless the guest is broken."""
         report: Report
         try:
             while isinstance(order := channel.receive(), RunProgram):
                 channel.send(Finished(id=order.id, body=self._instance.run(order.program)))
-            return isinstance(order, protocol.Renew) and self._spec.reused
+            return order
         except GuestExit as end:
             report = protocol.Exited(body=b"%d" % bool(end.args[0]))
         except MemoryError:
@@ -96,7 +100,7 @@ class Host:
             kind = protocol.OutOfMemory if exhausted else protocol.Trapped
             report = kind(body=cause.encode())
         channel.send(report)
-        return False
+        return None
 
     def _ask(self, request: bytes) -> bytes:
         """The guest's one import."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from fumehood._base import wasm_memory
@@ -21,7 +21,7 @@ from fumehood.sandbox.worker.wasm.host import Host
 
 _PAGE = os.sysconf("SC_PAGESIZE")
 _MOST_PAGES_TO_KEEP = (4 << 20) // _PAGE
-_CHANGED = re.compile(b"1+")
+_FLUSH = b'{"flush": true}'
 # MAYMOVE, FIXED and DONTUNMAP. The last leaves no gap that another thread could map something in.
 _MOVE_PAGES = 0b111
 
@@ -30,12 +30,10 @@ _mremap.restype, _mremap.argtypes = ctypes.c_long, [ctypes.c_long] * 5
 
 
 class ReusableHost(Host):
-    _has_served = False
-
     def _grant(self, folders: list[tuple[int, str, bool]]) -> None:
         """Open all that later sandboxes need, while the walls are still going up."""
         self._folders = folders
-        super()._grant(folders[:1])  # The fork parent's guest runs only our program, in `_flush`.
+        super()._grant([])  # The fork parent's guest is kept for `_flush`.
         self._memories = _Memories(self._spec)
         self._instance = self._load_again()
         self._memories.keep_as_original(self._memories.find_new())
@@ -53,17 +51,17 @@ class ReusableHost(Host):
         finally:
             os.close(mount)
 
-    def _get_ready(self) -> None:
-        if self._has_served:
-            free_old, old = self._instance.replace(), self._address
-            self._address = self._memories.find_new()
-            self._memories.pass_on_pages(old, self._address)
-            free_old()
-            self._memories.known.remove(old)
-            self._flush()
-        self._has_served = True
+    def _renew(self) -> None:
+        free_old, old = self._instance.replace(), self._address
+        self._address = self._memories.find_new()
+        self._memories.pass_on_pages(old, self._address)
+        free_old()
+        self._memories.known.remove(old)
+        self._flush()
+
+    def _get_ready(self, warm_up: bool) -> None:
         super()._grant(self._folders)
-        super()._get_ready()
+        super()._get_ready(warm_up)
         channel.send(MemoryAt(body=b"%d" % self._address))
 
     def _flush(self) -> None:
@@ -71,7 +69,7 @@ class ReusableHost(Host):
 
         An empty line drives out whatever is left there. The supervisor expects that line alone.
         """
-        self._guest.instance.run(self._spec.flush_program)
+        self._guest.instance.run(_FLUSH)
 
 
 class _Memories:
@@ -84,20 +82,23 @@ class _Memories:
     def __init__(self, spec: WasmSpec) -> None:
         self._compiled = os.path.realpath(spec.compiled)
         self._maps = os.open("/proc/self/maps", os.O_RDONLY)
-        self.known = wasm_memory.find_all(self._read_maps(), self._compiled)
+        *_, maps = self._read_maps()
+        self.known = wasm_memory.find_all(maps, self._compiled)
         # Opened by root outside a user namespace, pagemap would show physical addresses.
         keeps_pages = not (spec.scratch or spec.layers) and os.path.exists("/proc/self/pagemap")
         self._pagemap = os.open("/proc/self/pagemap", os.O_RDONLY) if keeps_pages else None
 
     def find_new(self) -> int:
-        (address,) = wasm_memory.find_all(self._read_maps(), self._compiled) - self.known
+        found = (wasm_memory.find_all(maps, self._compiled) for maps in self._read_maps())
+        (address,) = next(each - self.known for each in found if each - self.known)
         self.known.add(address)
         return address
 
     def keep_as_original(self, address: int) -> None:
         """Also note where each of its mappings ends, since only one can be moved at a time."""
         self._original, self._bounds = address, [0]
-        for start, end in re.findall(r"^(\w+)-(\w+) rw-p", self._read_maps(), re.MULTILINE):
+        *_, maps = self._read_maps()
+        for start, end in re.findall(r"^(\w+)-(\w+) rw-p", maps, re.MULTILINE):
             if int(start, 16) == address + self._bounds[-1]:
                 self._bounds.append(int(end, 16) - address)
 
@@ -110,18 +111,26 @@ class _Memories:
         # Every guest changes some, so a kernel that shows none is not telling.
         if len(pages) * _PAGE != size or not 0 < pages.count(b"1") <= _MOST_PAGES_TO_KEEP:
             return
-        for run in _CHANGED.finditer(pages):
-            start, end = run.start() * _PAGE, run.end() * _PAGE
-            ctypes.memmove(old + start, self._original + start, end - start)
+        used, original = _view(old, size), _view(self._original, size)
+        end = 0
+        while (start := pages.find(b"1", end)) >= 0:
+            end = pages.find(b"0", start) % (len(pages) + 1)  # -1 becomes the length.
+            used[start * _PAGE : end * _PAGE] = original[start * _PAGE : end * _PAGE]
         for start, end in pairwise(self._bounds):
             length = end - start
             if _mremap(old + start, length, length, _MOVE_PAGES, new + start) < 0:
                 raise OSError(ctypes.get_errno(), "cannot move the guest's pages")
 
-    def _read_maps(self) -> str:
+    def _read_maps(self) -> Iterator[str]:
+        """Ever more of it. The memories come early, and the rest is slow to read."""
         os.lseek(self._maps, 0, os.SEEK_SET)
-        text = b"".join(iter(lambda: os.read(self._maps, 1 << 16), b""))
-        return text.decode(errors="surrogateescape")
+        text = ""
+        while lines := os.read(self._maps, 1 << 16):
+            yield (text := text + lines.decode(errors="surrogateescape"))
+
+
+def _view(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 
 
 def prepare(spec: WasmSpec) -> Callable[[int], None]:
