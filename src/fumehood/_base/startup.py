@@ -7,8 +7,10 @@ habits that would be odd anywhere else. A test lists the modules that a plain ru
 - Their records extend `Record`, since `dataclasses` costs 11 ms.
 - They use the C halves of `signal`, `socket`, `threading`, `queue` and `json`, such as `_signal`.
 - They import inside a function what only some runs need.
+- `load_main` keeps ctypes from importing what it will not use.
 - The command reads its usual flags with `read_plain_flags`, and not with argparse.
 - With no policy file, the command gets its fork parent from `fork_into`, not a new interpreter.
+- Unless it has imported a tool's module, the command ends with `os._exit`.
 """
 
 from __future__ import annotations
@@ -23,6 +25,7 @@ __all__ = ["TYPE_CHECKING", "Record", "fork_into", "fresh_interpreter", "signal"
 signal = _signal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, Self, dataclass_transform
 else:
 
@@ -61,6 +64,43 @@ class Record:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+class _Deferred:
+    """Stands for a module, and imports it once it is really used."""
+
+    __spec__ = None  # The `import` statement itself looks at this.
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if sys.modules.get(self._name) is self:  # type: ignore[comparison-overlap]
+            del sys.modules[self._name]
+        return getattr(__import__(self._name), attribute)
+
+
+def _import_without(unused: tuple[str, ...], module: str) -> Any:
+    """Import `module`, but put off its imports of `unused`. For a process with one thread."""
+    stand_ins: dict[str, Any] = {
+        name: _Deferred(name) for name in unused if name not in sys.modules
+    }
+    sys.modules.update(stand_ins)
+    try:
+        return __import__(module, fromlist=["*"])
+    finally:
+        for name, stand_in in stand_ins.items():
+            if sys.modules.get(name) is stand_in:
+                del sys.modules[name]
+
+
+def load_main(module: str) -> Callable[..., None]:
+    """The `main` of a module of the far side, in a new process. All of them need ctypes."""
+    gc.disable()  # It would find nothing, and in a fork it would copy every shared page.
+    if sys.version_info >= (3, 14):
+        _import_without(("sysconfig", "warnings"), "ctypes._layout")
+    main: Callable[..., None] = __import__(module, fromlist=["main"]).main
+    return main
+
+
 def read_plain_flags(argv: list[str], known: dict[str, Any]) -> dict[str, Any] | None:
     """The flags by name, or None for a command line that needs argparse.
 
@@ -86,11 +126,12 @@ def read_plain_flags(argv: list[str], known: dict[str, Any]) -> dict[str, Any] |
 
 def fresh_interpreter(module: str) -> tuple[list[str], dict[str, str]]:
     """The command and environment that run `module.main(*arguments)` with nothing of ours."""
-    code = f"import sys; sys.path.append({IMPORT_ROOT!r}); import {module} as m; "
+    code = f"import sys; sys.path.append({IMPORT_ROOT!r}); import {__name__} as s; "
+    code += f"s.load_main({module!r})(*sys.argv[1:])"
     environment = {}
     if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Some Pythons do not start without it.
         environment["LD_LIBRARY_PATH"] = libraries
-    argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", code + "m.main(*sys.argv[1:])"]
+    argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", code]
     return argv, environment
 
 
@@ -108,7 +149,7 @@ def fork_into(module: str, arguments: list[str], descriptors: dict[int, int]) ->
         nowhere = dict.fromkeys(range(3), os.open(os.devnull, os.O_RDWR))
         for theirs, ours in (nowhere | descriptors).items():
             os.dup2(ours, theirs)
-        main = __import__(module, fromlist=["main"]).main
+        main = load_main(module)
         _erase_environment()
         main(*arguments)
     finally:

@@ -1,12 +1,17 @@
 """Parses the TOML that users write, in bounded time. `tables.KeyPath` then reads its values."""
 
+from __future__ import annotations
+
 import os
 import re
 import tomllib
-from typing import Any
 
 from fumehood._base.errors import FumehoodError
+from fumehood._base.startup import TYPE_CHECKING
 from fumehood._base.tables import KeyPath
+
+if TYPE_CHECKING:
+    from typing import Any
 
 # Each closing quote is optional, so that a match never fails and so never backtracks.
 _COMMENT_OR_STRING = re.compile(

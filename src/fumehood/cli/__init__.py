@@ -34,6 +34,7 @@ _COMMANDS = {
 }
 # These pass on the guest's exit status, so their own errors need one that guests rarely use.
 _GUEST_COMMANDS = ("run", "exec")
+_TOOL_LOADER = "fumehood.sandbox.broker.tool_loading"
 # Their modules cannot even be imported on Windows.
 _NOT_ON_WINDOWS = ("run", "exec", "batch", "install", "serve", "mcp", "bench", "collector")
 
@@ -71,7 +72,7 @@ def _run_guest(command: str, argv: list[str]) -> int:
 
     status: int = __import__(f"fumehood.cli.{command}", fromlist=["main"]).main(argv, fresh=True)
     sys.stdout.flush()
-    if launcher.forked:  # Then there was no policy file, and so no tool that needs an orderly exit.
+    if launcher.forked or _TOOL_LOADER not in sys.modules:  # Only a tool needs an orderly exit.
         launcher.leave()
         os._exit(status)
     return status

@@ -32,6 +32,7 @@ def start_session(flags: dict[str, Any], tier: str, language: str, *, fresh: boo
     policy = policy_from(flags)
     # A workspace's part of the spec is known only to its session.
     early = None if policy.workspace else Worker(make_tier(tier, policy, language).spec)
+    import fumehood.sandbox.work  # noqa: F401
     from fumehood.sandbox.api.session import Session
 
     return Session(policy, language=language, tier=tier, start=lambda spec: early or Worker(spec))
