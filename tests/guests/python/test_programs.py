@@ -27,6 +27,11 @@ def command(*arguments, **options):
     [
         ("x = 2\nx * 3", 6),
         ("x = 2", None),
+        ("(x := 2) * x  # A lone expression is compiled as such.\n\n", 4),
+        ("*[1], 2", [1, 2]),
+        ("x: int", None),
+        ("# Only a comment.", None),
+        ("[await __import__('asyncio').sleep(0, 5)]", [5]),
         ("'only a string'", "only a string"),
         ("(1, {2}, b'\\xff', {3: range(2)})", [1, [2], b"\xff", {"3": "range(0, 2)"}]),
         ("class A:\n def __repr__(self): raise SystemExit\nA()", "<A>"),
@@ -121,6 +126,28 @@ def test_files_left_open_are_flushed_at_the_end(tmp_path):
     code = "def keep(): pass\nfile = open('/out/a', 'w')\nfile.write('text')"
     assert run(code, Policy(mounts=[f"{tmp_path}:/out:rw"])).ok
     assert (tmp_path / "a").read_text() == "text"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class A:\n __slots__ = ()\n def __del__(self): print('end')\na = A()",
+        "def g():\n try: yield\n finally: print('end')\na = g(); next(a)",
+        "import weakref\na = set(); b = weakref.finalize(a, print, 'end')",
+        "import gc\na = open(1, 'w'); print('end', file=a); gc.freeze()",
+    ],
+)
+def test_whatever_has_a_finalizer_is_finalized_at_the_end(code):
+    assert run(code).stdout == "end\n"
+
+
+@pytest.mark.parametrize(
+    "harm", ["close()", "detach()", "reconfigure(encoding='ascii')", "buffer.peek()", "read(1)"]
+)
+def test_a_run_gets_a_whole_input_whatever_the_last_did_to_its_own(harm):
+    with Sandbox() as box:
+        assert box.run(f"import sys; _ = sys.stdin.{harm}", stdin="old text").ok
+        assert box.run("sys.stdin.read()", stdin="é").value == "é"
 
 
 def test_a_module_put_between_runs_can_be_imported():

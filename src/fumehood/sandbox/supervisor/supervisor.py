@@ -40,7 +40,7 @@ class Supervisor:
         self._tier, self._worker, self._policy = tier, tier.worker, tier.policy
         self._channel = tier.worker.channel
         self._run: Run | None = None
-        self._limits = PolledLimits(tier, before._limits if before else None)
+        self._limits: PolledLimits = PolledLimits(tier, before._limits if before else None)
         self.approximate, self.quota = self._limits.names, self._limits.quota
         self.loop = Loop()
         self._watch_channel()
