@@ -44,7 +44,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 # Not HTTPServer, which asks a resolver for its own name.
 class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
+    daemon_threads, request_queue_size = True, 128
 
     def redirect(self, path, location):
         self.routes[path] = lambda request: request.reply(status=302, Location=location)

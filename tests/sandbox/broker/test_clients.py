@@ -66,6 +66,7 @@ SCRIPTS = {
     "wget": 'wget -qO- --header "Authorization: Bearer $KEY" $URL',
     "fetch": f"node -e 'fetch({NODE_ARGUMENTS}).then(r => r.text()).then(console.log)'",
     "https.get": f"node -e 'https.get({NODE_ARGUMENTS}, r => r.pipe(process.stdout))'",
+    "java": JAVA,
 }
 
 

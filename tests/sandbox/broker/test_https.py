@@ -165,7 +165,7 @@ def test_each_session_has_its_own_authority_and_no_key(guest, tls_server, tmp_pa
     with (tmp_path / "authority.pem").open("a") as hosts_roots:
         hosts_roots.write("-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n")
     issuer = "connect({!r}).sock.getpeercert()['issuer'][0][0][1]"
-    first, second = guest(), guest()
+    first, second = guest(), guest(disk="4K")
     names = [box.run(issuer.format(tls_server.name)).value for box in (first, second)]
     assert names[0] != names[1]
     assert all(name.startswith("fumehood session") for name in names)
@@ -173,6 +173,7 @@ def test_each_session_has_its_own_authority_and_no_key(guest, tls_server, tmp_pa
     assert "trustme" in first.run(issuer.format(tls_server.host)).value
     search = first.exec(["sh", "-c", 'grep -rl "PRIVATE KEY" "$(dirname "$SSL_CERT_FILE")"'])
     assert (search.exit_code, search.stdout) == (1, "")
+    assert "Read-only" in first.exec(["sh", "-c", 'rm -f "$SSL_CERT_FILE"']).stderr
 
 
 def test_cryptography_is_loaded_only_where_a_rule_needs_it(native, server):
@@ -235,6 +236,19 @@ def test_a_response_over_the_limit_is_never_taken_for_whole(guest, tls_server):
     result = box.run("ask(place).read()")
     assert "IncompleteRead" in result.stderr
     assert "response_size = 4 KiB" in result.reason
+
+
+def test_a_workspace_makes_room_for_a_large_package(guest, tls_server, tmp_path):
+    tls_server.routes["/"] = lambda request: request.reply(bytes(9 << 20))
+    (tmp_path / "project").mkdir()
+    assert shown(guest()).startswith("403 fumehood: over the limit response_size = 8 MiB")
+    assert guest(workspace=tmp_path / "project").run("len(ask(place).read())").value == 9 << 20
+
+
+def test_a_job_sends_a_secret_between_runs(guest, tls_server):
+    code = f"{CLIENT}\nprint(ask({tls_server.name!r}).status)"
+    assert guest().start(["python", "-c", code]).wait().stdout == "200\n"
+    assert tls_server.seen[0].headers["Authorization"] == VALUE
 
 
 def test_a_failed_run_names_the_refusal_that_its_program_may_have_hidden(guest, tls_server):

@@ -7,9 +7,10 @@ import ssl
 
 from fumehood.sandbox.broker.authority import java_trust_store
 from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.protocol import MADE_UP_FROM_TMP
 
-_FOLDER = "/var/tmp/fumehood"
-_FROM_TMP = "../var/fumehood"
+_FOLDER = "/etc/fumehood"  # Read-only to the guest, and outside its quota.
+_FROM_TMP = MADE_UP_FROM_TMP + _FOLDER
 _BUNDLE = f"{_FOLDER}/ca-bundle.pem"
 # Each of these replaces a program's roots, so the bundle has the host's too, for plain tunnels.
 _BUNDLE_VARIABLES = (
