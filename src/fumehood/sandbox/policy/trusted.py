@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
 
 # We import these only when a run needs them, so `sys.modules` may not list them yet.
-_LOADED_LATE = ("wasmtime", "re2")
+_LOADED_LATE = ("wasmtime", "re2", "h11", "cryptography", "_cffi_backend")
 
 
 def check_mounts(policy: Policy, top: KeyPath) -> None:
