@@ -2,11 +2,17 @@
 
 import json
 import shlex
+import subprocess
+import sys
+import tarfile
 
 import pytest
 
 from fumehood import Policy
+from fumehood._base.startup import IMPORT_ROOT
 from fumehood.sandbox.tiers.native import forbidden, refusals
+from tests.backends.engines import installed
+from tests.sandbox.support import COMMAND
 from tests.sandbox.users import user_named
 
 THREADS = "import threading as t, time\nfor _ in range(9): t.Thread(target=time.sleep, args=(99,), daemon=True).start()"  # noqa: E501
@@ -82,3 +88,26 @@ def test_the_error_and_doctor_give_the_same_fix():
     assert "seccomp=unconfined" in fix
     assert fix in table
     assert any(fix in each["detail"] for each in json.loads(report)["kernel"])
+
+
+def test_the_fix_that_is_given_in_docker_works_there(tmp_path):
+    installed("docker")
+    with tarfile.open(tmp_path / "image.tar", "w") as tar:
+        for name in ("bin", "lib", "lib64"):
+            (tmp_path / name).symlink_to(f"usr/{name}")
+            tar.add(tmp_path / name, name)
+    image = subprocess.check_output(["docker", "import", tmp_path / "image.tar"], text=True).strip()
+    shown = [f"-v={each}:{each}:ro" for each in {"/usr", sys.prefix, sys.base_prefix, IMPORT_ROOT}]
+
+    def attempt(*options):
+        docker = ["docker", "run", "--rm", "--network=none", "--tmpfs=/tmp", *shown, *options]
+        variables = [f"--env=PYTHONPATH={IMPORT_ROOT}", "--env=LD_LIBRARY_PATH"]
+        command = [*docker, *variables, image, *COMMAND, "exec", "--", "echo", "ran"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    try:
+        options = attempt().stderr.partition("docker run ")[2].split()[:-1]
+        assert "systempaths=unconfined" in attempt(*options[:2]).stderr
+        assert attempt(*options).stdout == "ran\n"
+    finally:
+        subprocess.run(["docker", "rmi", image], capture_output=True)

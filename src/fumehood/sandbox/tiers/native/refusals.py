@@ -71,11 +71,15 @@ def _likely_limit(policy: Policy, exit_code: int, words: str) -> str | None:
 def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
     writable = [mount.guest for mount in policy.mounts if mount.writable]
     if "read-only file system" in words:
-        places = ", ".join(["/tmp", "/var/tmp", *filter(None, [policy.workspace]), *writable])
-        protected = " `unprotect` opens a protected path of the workspace." * bool(policy.workspace)
+        places = ", ".join([*filter(None, [policy.workspace]), *writable, "/tmp and /var/tmp"])
+        if policy.workspace:
+            return (
+                f"a protected path of the workspace (see --unprotect), or one outside {places} "
+                "(see --mount HOST:GUEST:rw)."
+            )
         return (
             f"only {places} can be written. For another folder, use --mount HOST:GUEST:rw or "
-            f"--workspace.{protected}"
+            "--workspace."
         )
     is_reserved = "is a directory" in words and _says(words, ".envrc", ".mcp.json")
     if policy.workspace and not policy.review and (is_reserved or "resource busy" in words):
@@ -93,7 +97,7 @@ def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
     if exit_code == _NOT_FOUND and _says(words, "not found", "no such file"):
         return (
             "the sandbox has only the programs of the host's /usr and of the venv. Show it others "
-            "with --mount, and add them to its PATH with --env."
+            "with --mount, at their own paths, and add them to its PATH with --env."
         )
     if _says(words, *_NO_NETWORK):
         return (
