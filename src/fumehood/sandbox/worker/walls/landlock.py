@@ -59,6 +59,8 @@ def apply(grants: dict[int, int], *, tcp: bool = False, closed: str = "/") -> No
     ruleset = call("landlock_create_ruleset", attributes, len(attributes), 0)
     try:
         for folder, rights in grants.items():
+            if not rights & handled:  # This kernel denies none of them, and refuses an empty rule.
+                continue
             rule = struct.pack("=Qi", rights & handled, folder)
             call("landlock_add_rule", ruleset, _RULE_PATH_BENEATH, rule, 0)
         call("landlock_restrict_self", ruleset, 0)
