@@ -1,24 +1,22 @@
 """A session: a guest whose state lasts from run to run.
 
-This is the sandbox as the rest of fumehood uses it. `Sandbox` is its public face.
+This is the sandbox as the rest of fumehood uses it. `Sandbox` is its public face. The rest of
+its work is in `running`, `branching`, `background` and `reviewing`, which share its private state.
 """
 
 from __future__ import annotations
 
 import _thread
 import sys
-import time
 
-from fumehood._base import proc
 from fumehood._base.startup import TYPE_CHECKING
+from fumehood.sandbox.api.running import broker_for, see_through
 from fumehood.sandbox.api.slot import WorkerSlot
 from fumehood.sandbox.broker.secrets import Vault
 from fumehood.sandbox.errors import PolicyError, SandboxError
 from fumehood.sandbox.events.recorder import Recorder
 from fumehood.sandbox.policy.limits import read_limit
 from fumehood.sandbox.policy.model import Policy
-from fumehood.sandbox.result import Result
-from fumehood.sandbox.supervisor.outcome import crashed
 from fumehood.sandbox.supervisor.output import Output
 from fumehood.sandbox.supervisor.run import Input, Run
 from fumehood.sandbox.supervisor.worker import Worker
@@ -30,14 +28,13 @@ if TYPE_CHECKING:
 
     from fumehood.sandbox.api.background import Background
     from fumehood.sandbox.api.jobs import Job
-    from fumehood.sandbox.broker.broker import Broker
     from fumehood.sandbox.broker.tools import Approve, Toolbox, Tools
     from fumehood.sandbox.events.recorder import OnEvent
     from fumehood.sandbox.protocol import Spec
+    from fumehood.sandbox.result import Result
     from fumehood.sandbox.snapshots.memory import BeforeCopying
     from fumehood.sandbox.snapshots.snapshot import Ledger, Snapshot
     from fumehood.sandbox.supervisor.files import Files
-    from fumehood.sandbox.supervisor.outcome import RunOutcome
     from fumehood.sandbox.supervisor.output import OnOutput
     from fumehood.sandbox.supervisor.run import Stdin
     from fumehood.sandbox.tiers.interface import Tier
@@ -157,7 +154,8 @@ class Session:
                 self._in_background().let_outlast(self, work)
             order = self._slot.prepare(work)
             output = Output(self.policy.output, self._vault, on_output)
-            return self._see_through(Run(work, order, seconds, output, Input(stdin), self._broker))
+            run = Run(work, order, seconds, output, Input(stdin), lambda run: broker_for(self, run))
+            return see_through(self, run)
         finally:
             self._work = None
             self._end_turn()
@@ -211,50 +209,20 @@ class Session:
         self, before_copying: BeforeCopying | None = None, ledger: Ledger | None = None
     ) -> Snapshot:
         """It counts against `ledger`, or else against the limit of the whole process."""
-        from fumehood.sandbox.snapshots.snapshot import keep
+        from fumehood.sandbox.api import branching
 
-        with self._copying:
-            self._take_turn()
-            try:
-                self._check_not_over()
-                snapshot = keep(self._slot.capture(before_copying), ledger)
-                self._recorder.record("snapshot", snapshot=snapshot._id, size=snapshot.size)
-                return snapshot
-            finally:
-                self._end_turn()
+        return branching.snapshot(self, before_copying, ledger)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go on from there in a new worker, even if the session was over."""
-        state = self._slot.state_in(snapshot)
-        self._take_turn()
-        try:
-            if self._closed:
-                raise SandboxError("this sandbox is closed. Use Sandbox(policy, start=snapshot).")
-            self._recorder.record("restore", snapshot=snapshot._id)
-            self._slot.move_to(state)
-            self._ended = None
-        finally:
-            self._end_turn()
+        from fumehood.sandbox.api import branching
+
+        branching.restore(self, snapshot)
 
     def fork(self) -> Session:
-        """Its worker raises its walls while a large memory is being copied for it."""
-        if self.policy.review:
-            raise SandboxError("a sandbox under review cannot fork: its changes are its own")
-        early: list[Worker] = []
-        try:
-            twin = Session(
-                self.policy,
-                on_event=self._on_event,
-                language=self.tier.language,
-                snapshot=self.snapshot(lambda image: early.append(self._slot.worker_for(image))),
-                for_client=self._for_client,
-                start=lambda spec: early.pop() if early else self._slot.another_worker(spec),
-            )
-        finally:
-            for unused in early:
-                unused.close()
-        twin.toolbox = self.toolbox
-        return twin
+        from fumehood.sandbox.api import branching
+
+        return branching.fork(self)
 
     def cancel(self, work: Work | None = None) -> None:
         """Stop that work, even before it has begun, or else the current run. For any thread."""
@@ -367,82 +335,3 @@ class Session:
     def _check_not_over(self) -> None:
         if self._ended:
             raise SandboxError(f"this session is over: {self._ended}. Start a new sandbox.")
-
-    def _see_through(self, run: Run) -> Result:
-        self._recorder.run += 1
-        self._recorder.deadline = time.monotonic() + run.seconds
-        try:
-            if self._recorder.active:
-                from fumehood.sandbox.api import run_events
-
-                fields = run_events.start_fields(run.work, run.seconds, self.tier, self.toolbox)
-                self._recorder.record("start", **fields)
-            outcome = self._slot.execute(run)
-            self.lost, self.variables_lost = outcome.lost, run.variables_lost
-            enforced = []
-            if self._recorder.active or outcome.exit_code:
-                from fumehood.sandbox.api.run_events import enforced_silently
-
-                enforced = enforced_silently(self.tier)
-            if outcome.exit_code and not outcome.reason:
-                run.notes += filter(None, [self.tier.explain(run, outcome.exit_code, enforced)])
-            if not self._ended:
-                outcome = self._slot.recover(run, outcome)
-            if not outcome.survives:
-                self._ended = self._ended or outcome.reason or "the program ended its process"
-            if outcome.exit_code and run.last_refusal:
-                run.notes.append(run.last_refusal)
-            for note in () if outcome.stopped_by else run.notes:
-                outcome = outcome.with_note(note)
-            result = self._result(run, outcome)
-            if self._recorder.active:
-                for event, fields in run_events.ending(self.policy, outcome, result, enforced):
-                    self._recorder.record(event, **fields)
-            return result
-        except BaseException as error:  # Ctrl-C, or an error in one of the caller's callbacks.
-            why = f"a run was interrupted by {type(error).__name__}"
-            self.tier.kill()
-            recovered = False
-            try:
-                recovered = not self._ended and self._slot.recover(run, crashed(why)).recovered
-            finally:
-                self._ended = self._ended or (None if recovered else why)
-            try:
-                self._recorder.record("interrupted", reason=why)
-            except Exception:
-                pass  # The error that is on its way to the caller matters more.
-            raise
-
-    def _result(self, run: Run, outcome: RunOutcome) -> Result:
-        return Result(
-            status=outcome.status,
-            exit_code=outcome.exit_code,
-            stdout_bytes=run.output.whole("stdout"),
-            stderr_bytes=run.output.whole("stderr"),
-            value=self._vault.for_caller().scrub_data(outcome.value),
-            walls=list(self.worker.walls),
-            approximate=self.approximate,
-            stopped_by=outcome.stopped_by,
-            reason=outcome.reason,
-            session_alive=not (self._ended or run.work.last),
-            duration=round(run.duration, 6),
-            displays=run.output.displays(),
-            recovered=outcome.recovered,
-            cpu_time=round(run.cpu_time, 6),
-            peak_memory=run.peak_memory,
-            reused_worker=self.worker.spec.reused,
-        )
-
-    def _broker(self, run: Run) -> Broker:
-        from fumehood.sandbox.broker.broker import Broker
-
-        proc.fill_standard_streams()  # It will open sockets.
-        toolbox = self.toolbox or self.set_tools(self.policy, {}, None)
-        # The run holds its broker. If that held the run, its output would await the collector.
-        supervisor, recorder, number = self._slot.supervisor, self._recorder, run.order.id
-
-        def move_deadline(seconds: float) -> None:
-            recorder.deadline = (recorder.deadline or 0) + seconds
-            supervisor.move_deadline(number, seconds)
-
-        return Broker(self.policy, toolbox, self._vault, recorder.record, move_deadline)
