@@ -1,11 +1,12 @@
 import io
+from typing import Any
 
 import pytest
 
 pytest.importorskip("smolagents")
 
 from PIL import Image
-from smolagents import CodeAgent
+from smolagents import CodeAgent, tool
 
 from examples.smolagents_agent import ScriptedModel, population
 from fumehood import Policy, SandboxError
@@ -107,3 +108,58 @@ def test_displays_reach_the_model_as_text_and_images():
     assert "[1]\n[an image of 3 x 2 pixels]\n[image/png not shown]" in first.observations
     assert [image.size for image in first.observations_images] == [(3, 2)]
     assert not second.observations_images
+
+
+@tool
+def counts() -> dict:
+    """Counts by status."""
+    return {404: 3, "404": 9, (1, 2): {None: 0}, "$items": [[1, 2]]}
+
+
+@tool
+def paint() -> Image.Image:
+    """A picture."""
+    return Image.new("RGB", (3, 2))
+
+
+@tool
+def describe(thing: Any, picture: Image.Image) -> str:
+    """Says what it was given.
+
+    Args:
+        thing: Anything.
+        picture: An image.
+    """
+    return f"{thing} {picture.size}"
+
+
+def agent_with(*steps, **options):
+    executor, model = FumehoodExecutor(**options), ScriptedModel(*steps)
+    return CodeAgent([counts, paint, describe], model, executor=executor, verbosity_level=-1)
+
+
+@pytest.mark.parametrize("tier", ["wasm", "native"])
+def test_keys_that_are_not_text_keep_their_type(request, tier):
+    if tier == "native":
+        request.getfixturevalue("bubblewrap")
+    steps = ("[counts()]", "final_answer([counts(), {given[7]: describe({1: 2}, paint())}])")
+    asked = []
+    with agent_with(*steps, tier=tier, approve=lambda *call: not asked.append(call)) as agent:
+        answer = agent.run("task", additional_args={"given": {7: 8}})
+        assert answer == [counts(), {8: "{1: 2} (3, 2)"}]
+        assert agent.memory.steps[1].action_output == [counts()]
+    assert dict(asked)["describe"]["thing"] == {1: 2}
+
+
+def test_a_rule_for_arguments_judges_what_the_tool_gets():
+    rules = {"paint": {}, "describe": {"arguments": {"thing": {}, "picture": {}}}}
+    code = "final_answer(describe({'$items': [[1, 2]]}, paint()))"
+    with agent_with(code, policy=Policy(tools=rules)) as agent:
+        assert agent.run("task") == "{'$items': [[1, 2]]} (3, 2)"
+
+
+@pytest.mark.parametrize("image", ["paint()", "given"])
+def test_an_image_from_the_host_can_be_the_final_answer(image):
+    with agent_with(f"final_answer({image})") as agent:
+        answer = agent.run("task", additional_args={"given": Image.new("L", (3, 2))})
+    assert answer.to_raw().size == (3, 2)
