@@ -101,7 +101,6 @@ class NativeSpec(Spec):
     loader: dict[str, str]  # The variables without which `executor` would not start.
     # By controller: the path of the worker's cgroup, less the process id that ends it.
     cgroup_prefixes: dict[str, str]
-    git_settings: dict[str, str] | None = None  # By name in /etc: the text of a file.
 
     @property
     def is_pinned(self) -> bool:

@@ -40,9 +40,12 @@ class Workspace:
         """The spec of a worker that has this workspace."""
         mounts = [(self.on_disk(root), root, True) for root in self.rules.roots]
         spec = spec._with(mounts=[*spec.mounts, *mounts], workspace=self.rules.roots)
-        return (
-            spec._with(git_settings=self._git_settings()) if isinstance(spec, NativeSpec) else spec
-        )
+        if not isinstance(spec, NativeSpec):
+            return spec
+        files = dict(spec.made_up)
+        for name, text in self._git_settings().items():  # To git, the later setting counts.
+            files[f"/etc/{name}"] = files.get(f"/etc/{name}", "") + text
+        return spec._with(made_up=files)
 
     def attach(self, worker: Worker, has_jobs: Callable[[], bool]) -> None:
         """That worker now serves the session. With jobs, its guest runs between runs too."""

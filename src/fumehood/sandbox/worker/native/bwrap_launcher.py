@@ -1,7 +1,8 @@
 """What a native worker does first: make the sandbox's own mounts, then become bubblewrap.
 
-It enters its cgroup first, since it may no longer write there from a user namespace. The mounts
-are staged in a mount namespace of its own, from where bubblewrap binds them into the sandbox.
+It enters its cgroup first, since it may no longer write there from a user namespace. Then it makes
+the network namespace that bubblewrap shares, over which nothing in the sandbox has a capability.
+The mounts are staged in a mount namespace of its own, from where bubblewrap binds them in.
 bubblewrap then starts the executor as process 1, and stays as its parent.
 """
 
@@ -115,8 +116,6 @@ def _stage_made_up(spec: NativeSpec) -> None:
     namespaces.attach(namespaces.new_tmpfs(size=1 << 26, files=4096, executable=True), "made-up")
     files = {path: text.encode() for path, text in spec.made_up.items()}
     files[f"{MADE_UP_PROC}/{procfs.EMPTY_FILE}"] = b""
-    for name, text in (spec.git_settings or {}).items():  # To git, the later setting counts.
-        files[f"/etc/{name}"] = files.get(f"/etc/{name}", b"") + text.encode()
     for path in spec.copied:
         try:
             with open(path, "rb", buffering=0) as file:
@@ -147,7 +146,7 @@ def _command(spec: NativeSpec) -> list[str]:
         *("bwrap", "--unshare-all", "--unshare-user", "--share-net", "--hostname", "sandbox"),
         # As process 1 the executor cannot be signalled from inside, and all end when it does.
         *("--as-pid-1", "--die-with-parent", "--new-session"),
-        # The executor narrows /proc with these, and drops them before any guest code runs.
+        # The executor covers /proc with these, and drops them before any guest code runs.
         *("--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP", "--proc", "/proc"),
         *("--dev-bind", f"{_STAGE}/dev", "/dev"),
     ]
