@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 
 import fumehood
 from fumehood import client
-from fumehood.backends.local.rootfs import RootFilesystem
+from fumehood.backends.local.rootfs import RootFilesystem, _shared_libraries
 from fumehood.server import tokens_file
 from tests.backends.engines import installed
 
@@ -92,6 +92,9 @@ def make_base(root):
             if ".." not in file.parts and file.locate().is_file():
                 (root / "deps" / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file.locate(), root / "deps" / file)
+    for needed in _shared_libraries([str(each) for each in root.glob("deps/**/*.so")]):
+        if not needed.is_relative_to(root) and not (root / "usr/lib" / needed.name).exists():
+            shutil.copy(needed, root / "usr/lib")
 
 
 def make_wheel(folder):
@@ -118,7 +121,12 @@ def test_the_image_builds_and_serves_as_the_manual_runs_it(tmp_path):
     system = RootFilesystem()
     try:
         make_base(root := system.folder())
-        env = ("PYTHONPATH=/deps", "PIP_NO_INDEX=1", "PATH=/usr/local/bin:/usr/bin")
+        env = (
+            "PYTHONPATH=/deps",
+            "PIP_NO_INDEX=1",
+            "PIP_COMPILE=0",
+            "PATH=/usr/local/bin:/usr/bin",
+        )
         with subprocess.Popen(["tar", "-C", root, "-c", "."], stdout=subprocess.PIPE) as tar:
             podman(
                 "import", *(f"--change=ENV {each}" for each in env), "-", "base", stdin=tar.stdout

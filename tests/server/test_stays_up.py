@@ -62,8 +62,8 @@ def user(name="someone", **capacity):
         pytest.param(lambda: f'{{"code":"","timeout":{"9" * MANY}}}', 422, id="digits"),
         pytest.param(lambda: json.dumps({"code": "", "timeout": "1" * 10 * MANY}), 422, id="text"),
         pytest.param(
-            lambda: json.dumps({"code": "", "policy": {"allow_hosts": ["é." * MANY]}}),
-            422,
+            lambda: json.dumps({"code": "", "policy": {"allow_hosts": ["é." * 2 * MANY]}}),
+            413,
             id="host",
         ),
     ],
@@ -93,6 +93,14 @@ def test_large_data_within_the_limits_arrives_whole(daemon):
     inputs = {"numbers": list(range(50_000)), "text": '\\",[{:' * 400_000}
     code = "[sum(numbers), len(text), text[-6:]]"
     assert daemon.run(code, inputs=inputs).json()["value"] == [1249975000, 2_400_000, '\\",[{:']
+
+
+def test_a_tools_answer_over_its_limit_is_refused_as_usual(daemon):
+    with daemon.stream(
+        "/v1/run", code="call_tool('t')", tools=["t"], policy={"tool_size": 99}
+    ) as lines:
+        daemon.http.post(f"/v1/answers/{next(lines)['id']}", json={"value": [0.1] * 50_000})
+        assert "tool_size" in list(lines)[-1]["result"]["stderr"]
 
 
 def test_an_output_that_swells_as_json_is_never_held_as_json(daemon):

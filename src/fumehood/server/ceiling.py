@@ -15,6 +15,7 @@ from fumehood.sandbox.policy.tools import ToolRule, open_rule
 from fumehood.server.refusal import Refusal
 
 _TOP = ARGUMENTS / "policy"
+_MOST_INTERNATIONAL_HOSTS = 64  # Each is slow to encode, and the event loop waits.
 
 
 def narrow(
@@ -128,6 +129,10 @@ def _mounts(ceiling: Policy, names: list[str]) -> tuple[Mount, ...]:
 def _hosts(ceiling: Policy, names: list[str]) -> tuple[HostRule, ...]:
     """Each keeps the methods and paths of the rules that it falls under."""
     rules: list[HostRule] = []
+    if sum(not name.isascii() for name in names) > _MOST_INTERNATIONAL_HOSTS:
+        raise PolicyError(
+            f"allow_hosts: over {_MOST_INTERNATIONAL_HOSTS} are not ASCII. Give their xn-- forms."
+        )
     for name in dict.fromkeys(names):
         wanted = read_destination(name, _TOP / "allow_hosts")
         found = [

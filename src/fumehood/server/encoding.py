@@ -6,6 +6,7 @@ into 96 MiB. It is ASCII, since a guest's text may hold a lone surrogate, which 
 
 import binascii
 import codecs
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,9 +15,9 @@ from typing import Any
 
 from fumehood.sandbox import values
 from fumehood.sandbox.result import Result
-from fumehood.sandbox.work import Program
+from fumehood.sandbox.work import LARGEST, Program
 from fumehood.server import users
-from fumehood.server.pacing import ThreadMeter
+from fumehood.server.pacing import Pace, ThreadMeter
 
 _SLICE = 3 << 14  # Base64 can be cut at multiples of three.
 _MOST_PARTS = 1024
@@ -34,13 +35,19 @@ class ClientProgram(Program):
     """Its inputs may be large, and the daemon has others to serve while they are written."""
 
     def _write(self, request: dict[str, object]) -> bytes:
-        meter = ThreadMeter(users.current().pace)
-        written: list[bytes] = []
-        for piece in pieces(request | {"inputs": self.inputs}, exact=True):
-            if written:
-                meter.rest()
-            written.append(piece)
-        return b"".join(written)
+        return encode_up_to(LARGEST, request | {"inputs": self.inputs}, users.current().pace)
+
+
+def encode_up_to(limit: int, value: object, pace: Pace) -> bytes:
+    """As `values.encode`, for a thread. It stops soon after `limit` bytes, so check the length."""
+    meter, written = ThreadMeter(pace), io.BytesIO()
+    for piece in pieces(value, exact=True):
+        if written.tell():
+            meter.rest()
+        written.write(piece)
+        if written.tell() > limit:
+            break
+    return written.getvalue()
 
 
 def pieces(value: object, *, exact: bool = False) -> Iterator[bytes]:

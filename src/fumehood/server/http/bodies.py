@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fumehood._base.tables import MOST_ENTRIES
+from fumehood._base.units import format_size
 from fumehood.server import users
 from fumehood.server.pacing import ThreadMeter
 from fumehood.server.refusal import Refusal
@@ -21,6 +22,7 @@ from fumehood.server.refusal import Refusal
 # The keys of a request that hold a client's own data. All others are settings.
 _DATA_KEYS = ("inputs", "value")
 _MOST_SETTINGS = 10_000
+_MOST_SETTINGS_TEXT = 2 << 20  # As much as Linux usually lets a program be given.
 _BODY_BYTES_PER_ITEM = 16
 # Parsed, a list, an object or a key takes about as much memory as this many numbers.
 _ITEMS_PER_CONTAINER = 4
@@ -43,8 +45,9 @@ class BoundedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def parse_first(request: Request) -> Response:
-            if self.body_field and (body := await request.body()):
-                request._json = await _parse(body, request.scope["fumehood.hold"])
+            if self.body_field and await request.body():
+                request._json = await _parse(request._body, request.scope["fumehood.hold"])
+                request._body = b"parsed"  # FastAPI asks only whether there is one.
             return await handle(request)
 
         return parse_first
@@ -130,26 +133,33 @@ def _load(text: str | bytes, **hooks: Any) -> Any:
 
 
 def _check_settings(document: object) -> None:
-    unseen, count = [document], 0
+    """Text at the top, such as `code`, and bytes anywhere, may be as long as the body."""
+    unseen, count, text = [document], 0, 0
+    if isinstance(document, dict) and isinstance(inputs := document.get("inputs"), dict):
+        count = len(inputs)
     while unseen:
         value = unseen.pop()
-        if isinstance(value, dict | list) and (count := count + len(value)) > _MOST_SETTINGS:
+        if isinstance(value, dict | list):
+            count += len(value)
+        elif isinstance(value, str):
+            text += len(value)
+        many_keys = isinstance(value, dict) and len(value) > MOST_ENTRIES
+        if many_keys or count > _MOST_SETTINGS or text > _MOST_SETTINGS_TEXT:
             raise _too_many_settings()
         if isinstance(value, list):
             unseen += value
         elif isinstance(value, dict):
-            if len(value) > MOST_ENTRIES:
-                raise _too_many_settings()
-            unseen += (
-                value[key] for key in value if value is not document or key not in _DATA_KEYS
-            )
+            for key, each in value.items():
+                top, is_text = value is document, isinstance(each, str)
+                free = (top and key in _DATA_KEYS) or (is_text and (top or key == "$bytes"))
+                unseen += [key] if free else [key, each]
 
 
 def _too_many_settings() -> Refusal:
     return Refusal(
         "too_large",
-        f"outside `inputs` and `value`, a request may hold {_MOST_SETTINGS} items, "
-        f"and an object {MOST_ENTRIES} keys",
+        f"apart from its code and data, a request may hold {_MOST_SETTINGS} items and names of "
+        f"inputs, {MOST_ENTRIES} keys in an object, and {format_size(_MOST_SETTINGS_TEXT)} of text",
     )
 
 

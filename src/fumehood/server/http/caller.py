@@ -15,7 +15,8 @@ from fumehood.sandbox.broker.results import as_data
 from fumehood.sandbox.broker.signatures import BadArguments, Parameters, Tool
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.snapshots.snapshot import Snapshot, state_of
-from fumehood.server import ceiling
+from fumehood.server import ceiling, users
+from fumehood.server.encoding import encode_up_to
 from fumehood.server.http.models import Answer, Opening, Signature
 from fumehood.server.http.stream import Stream
 from fumehood.server.owned import Owned
@@ -45,6 +46,7 @@ class Caller:
         asked = opening.policy.model_dump(exclude_none=True) if opening.policy else {}
         self._policy = ceiling.narrow(operators, asked, opening.tools, approves=opening.approve)
         self.needs_stream = bool(opening.tools or opening.approve)
+        self._pace = users.current().pace
         self._in_run = False
         self._of_run: Stream | None = None
         self._of_listener: Stream | None = None
@@ -163,7 +165,15 @@ class Caller:
             waiting.discard(name)
         if answer.error is not None:
             raise (BadArguments if answer.bad_arguments else ClientError)(answer.error)
-        return values.from_json(answer.value)
+        value, limit = answer.value, self._policy.tool_size
+        if not isinstance(value, list | dict):
+            return value
+        if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$bytes"), str):
+            return values.from_json(value)
+        if len(encoded := encode_up_to(limit, value, self._pace)) <= limit:
+            return values.decode(encoded)
+        # Converting all of it would stall the daemon. The broker refuses this text for its size.
+        return encoded.decode() if kind == "tool" else None
 
     def _on_event(self, event: dict[str, Any]) -> None:
         if "policy" in event:  # The operator's log has it with the host's paths.

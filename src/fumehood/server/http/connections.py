@@ -9,6 +9,8 @@ from fumehood.server.users import User
 
 _HEAD_SECONDS = 30
 _STALL_SECONDS = 60
+# For the results of the runs that a revocation stopped.
+_REVOKED_SECONDS = 10
 _LARGEST_HEAD = 1 << 16
 _MOST_HEADERS = 128
 _MOST_PIPELINED = 16
@@ -24,6 +26,7 @@ class Connections:
         # By user, or None until a token has been shown. Each group is ordered by its last request.
         self._groups: dict[User | None, dict[BoundedProtocol, None]] = {}
         self._owners: dict[BoundedProtocol, User | None] = {}
+        self._known: set[User] = set()
 
     def __len__(self) -> int:
         return len(self._owners)
@@ -37,6 +40,10 @@ class Connections:
             victim.transport.abort()
         self._owners[connection] = user
         self._groups.setdefault(user, {})[connection] = None
+        if user and user not in self._known:
+            self._known.add(user)
+            later = connection.loop.call_later
+            user.on_revoke.append(lambda: later(_REVOKED_SECONDS, self._hang_up_on, user))
 
     def remove(self, connection: "BoundedProtocol") -> None:
         if connection in self._owners:
@@ -44,6 +51,12 @@ class Connections:
             del self._groups[user][connection]
             if not self._groups[user]:
                 del self._groups[user]
+
+    def _hang_up_on(self, user: User) -> None:
+        """Whatever route it was, no stream outlives its token for long."""
+        self._known.discard(user)
+        for connection in list(self._groups.get(user, ())):
+            connection.transport.abort()
 
 
 class BoundedProtocol(HttpToolsProtocol):

@@ -118,7 +118,9 @@ class _Exchange:
             except Refusal as refusal:
                 raise _NotServed(refusal.kind, str(refusal)) from None
             if body is not None:
-                await app(self._scope, _replay(body, self._receive), self._send_paced)
+                receive = _replay(body, self._receive)
+                del body  # So that it is freed once it has been parsed.
+                await app(self._scope, receive, self._send_paced)
         finally:
             user.requests -= 1
             user.held -= self._held
