@@ -39,7 +39,8 @@ def test_systemd_finds_no_fault_in_the_unit(tmp_path):
 
 @needs_systemd
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can apply the unit's restrictions")
-def test_the_units_restrictions_cost_neither_tier_a_wall():
+def test_the_units_restrictions_cost_neither_tier_a_wall(monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_CGROUP", "")  # No ordinary user has one, with or without the unit.
     pytest.importorskip("pyseccomp")
     pytest.importorskip("fastapi")
     from tests.server.under_unit import NOBODY, settings_of
