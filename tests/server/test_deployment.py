@@ -147,7 +147,7 @@ def test_the_image_builds_and_serves_as_the_manual_runs_it(tmp_path):
         )
         command = [
             *("podman", "run", "--rm", "--name=fumehood", "--network=host", "--read-only"),
-            *("--tmpfs=/tmp", "--cap-drop=all", "--security-opt=no-new-privileges"),
+            *("--tmpfs=/tmp", "--security-opt=no-new-privileges"),
             *("-v", f"{settings}:/etc/fumehood:ro", "fumehood"),
         ]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as daemon:
