@@ -33,6 +33,7 @@ def test_schemathesis_finds_no_server_error(tmp_path):
                 *("run", f"{daemon.url}/openapi.json", "--checks", CHECKS),
                 *("--header", f"Authorization: Bearer {daemon.token}"),
                 *("--exclude-method", "DELETE", "--phases", "examples,coverage,fuzzing"),
+                *("--exclude-operation-id", "listen"),  # Its answer lasts as long as the session.
                 *("--max-examples", "25", "--generation-deterministic"),
                 *("--suppress-health-check", "all", "--request-timeout", "120"),
             ],
