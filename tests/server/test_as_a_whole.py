@@ -34,6 +34,7 @@ def test_schemathesis_finds_no_server_error(tmp_path):
                 *("--header", f"Authorization: Bearer {daemon.token}"),
                 *("--exclude-method", "DELETE", "--phases", "examples,coverage,fuzzing"),
                 *("--exclude-operation-id", "listen"),  # Its answer lasts as long as the session.
+                *("--exclude-path-regex", "[{](job|connection)[}]"),  # The session can have none.
                 *("--max-examples", "25", "--generation-deterministic"),
                 *("--suppress-health-check", "all", "--request-timeout", "120"),
             ],

@@ -4,12 +4,14 @@ import base64
 import hashlib
 import itertools
 import json
+import os
 import shutil
 import socket
 
 import pytest
 
 from fumehood import Policy, PolicyError, SandboxError, client
+from fumehood.server import tokens_file
 from tests.conformance.test_jobs import ECHO, read_until
 from tests.server.daemons import Served, refusal
 from tests.server.team import serving
@@ -140,4 +142,21 @@ def test_a_daemon_with_listeners_tunnels_and_waits_stops_cleanly():
                 assert poll.recv(12) == b"HTTP/1.1 503"
             assert (connection.recv(1), daemon.process.wait(PATIENCE)) == (b"", 0)
         assert daemon.errors() == ""
+        box.close()
+
+
+def test_revoking_a_user_ends_their_jobs_and_connections(tmp_path):
+    users = {"ann": "metrics = true", "bob": "", "cy": ""}
+    with serving(tmp_path, users, "--allow-native", "--warm", 1) as (ann, bob, cy):
+        box, without_jobs = client.Sandbox(tier="native", **bob.where), cy.open()
+        pids = [bob.http.get(f"/v1/sessions/{box.id}"), cy.http.get(without_jobs)]
+        read_until(box.start(["python3", "-c", ECHO]), b"listening")
+        with socket.create_connection(("127.0.0.1", box.expose(8000)), PATIENCE) as connection:
+            wait_until(lambda: ann.metric("fumehood_tunnels") == 1)
+            for name in ("bob", "cy"):
+                tokens_file.revoke(str(ann.path), name)
+            assert connection.recv(1) == b""
+        wait_until(lambda: not any(os.path.exists(f"/proc/{e.json()['pid']}") for e in pids))
+        assert ann.metric(("fumehood_jobs", "fumehood_tunnels", "fumehood_sessions")) == 0
+        assert "Traceback" not in ann.errors()
         box.close()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from fumehood._base.threads import in_thread
 from fumehood.sandbox.api.jobs import Job
 from fumehood.sandbox.work import Command
+from fumehood.server import users
 from fumehood.server.owned import Owned
 from fumehood.server.refusal import Refusal
 from fumehood.server.service import ClientSession, Service
@@ -111,8 +112,9 @@ class BackgroundJobs:
             self._forget(held)
 
     def _forget_those_of(self, session: ClientSession) -> None:
-        for held in self.of(session):
-            self._forget(held)
+        if not users.current().revoked:  # Then `Owned` releases them all, and has no table to give.
+            for held in self.of(session):
+                self._forget(held)
 
     def _forget(self, held: HeldJob) -> None:
         self._held.mine.pop(_key(held.session, held.job.id), None)

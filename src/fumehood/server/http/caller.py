@@ -103,7 +103,7 @@ class Caller:
             yield
         finally:
             with self._lock:
-                waiting = self._waiting.pop(stream)
+                waiting = list(self._waiting.pop(stream))
             for name in waiting:
                 if question := self._questions.pop(name, None):
                     question.set_result(Answer(error=_NOBODY))
