@@ -151,6 +151,20 @@ def test_an_exposed_port_leads_to_the_guests_server(native, bind):
         box.expose(8001, host_port=port)
 
 
+def test_a_job_that_fails_names_the_rule(native):
+    job = native().start(["touch", "/usr/new"])
+    read_until(job, b"Read-only")
+    assert "only /tmp, /var/tmp can be written" in job.wait(PATIENCE).reason
+
+
+def test_a_sandbox_that_is_dropped_takes_its_jobs_along():
+    box = Sandbox(tier="native")
+    box.start(["sleep", "1000"])
+    pid = session_of(box).worker.pid
+    del box
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+
+
 def test_bad_use_is_named(native):
     box = native()
     job = box.start(["cat"])

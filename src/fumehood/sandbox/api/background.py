@@ -22,6 +22,7 @@ from fumehood.sandbox.supervisor.run import Input, Run
 from fumehood.sandbox.tiers.native.jobs.monitor import JobMonitor
 from fumehood.sandbox.tiers.native.jobs.ports import check_port
 from fumehood.sandbox.tiers.native.jobs.state import JobState
+from fumehood.sandbox.tiers.native.refusals import explain
 from fumehood.sandbox.tiers.native.tier import NativeTier
 from fumehood.sandbox.work import Command, Work, checked_size
 
@@ -55,6 +56,7 @@ class Background:
         self._running: dict[int, JobState] = {}
         self._given: weakref.WeakValueDictionary[int, Job] = weakref.WeakValueDictionary()
         self._toolbox: Toolbox | None = None
+        self._last_account: Run | None = None
         # The log's lock and `on_event` may block, so the loop leaves its events to a thread.
         self._to_record: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._recording = threading.Thread(target=self._record_in_turn, daemon=True)
@@ -153,6 +155,12 @@ class Background:
             limit: dict[str, object] = {"limit": outcome.limit, "reason": outcome.reason}
             events.insert(0, ("limit", limit | {"job": job.number}))
 
+        if outcome.exit_code and not outcome.stopped_by:
+            refusal = self._last_account.last_refusal if self._last_account else None
+            cause = explain(self._policy, outcome.exit_code, job.output.last_words, [])
+            for note in filter(None, [cause, refusal]):
+                outcome = outcome.with_note(note)
+
         def record() -> None:
             failure = self._try_to_record(events)
             self._running.pop(job.number, None)
@@ -191,7 +199,9 @@ class Background:
         """A run that is never executed, and holds the budgets of requests made between runs."""
         self._toolbox = session.toolbox
         make = functools.partial(_broker, session.toolbox, self._tier, self._vault, self._recorder)
-        return Run(Work(), Message(), 0, Output(0, self._vault, None), Input(None), make)
+        nowhere = Output(0, self._vault, None)
+        self._last_account = Run(Work(), Message(), 0, nowhere, Input(None), make)
+        return self._last_account
 
     def _public(self, job: JobState, session: Session) -> Job:
         return self._given.setdefault(job.number, Job(job, self._monitor, session))

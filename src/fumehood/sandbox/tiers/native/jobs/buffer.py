@@ -8,6 +8,7 @@ from fumehood.sandbox.supervisor.output import holding_back
 
 # Each costs memory beside its bytes, and a guest makes one by changing streams.
 _MOST_CHUNKS, _COST_OF_A_CHUNK = 1 << 16, 256
+_LAST_WORDS = 4096
 # A full-screen program ends its drawing with one of these, and no newline.
 _ENDS_IN_CONTROL = re.compile(rb"\x1b(?:[\[(][0-9;?]*[A-Za-z]|[=>])\Z")
 
@@ -18,6 +19,7 @@ class OutputBuffer:
     def __init__(self, limit: int, vault: Vault) -> None:
         self.limit, self._vault = limit, vault
         self._chunks: deque[tuple[str, bytearray]] = deque()
+        self.last_words = b""  # Of its stderr, read or not. They may show why it failed.
         self._held = {"stdout": b"", "stderr": b""}
         self.size = self.dropped = 0
 
@@ -58,6 +60,8 @@ class OutputBuffer:
         if not (self._chunks and self._chunks[-1][0] == stream):
             self._chunks.append((stream, bytearray()))
         self._chunks[-1][1].extend(data)
+        if stream == "stderr":
+            self.last_words = (self.last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
         self.size += len(data)
         while self.size > self.limit or len(self._chunks) > _MOST_CHUNKS:
             oldest = self._chunks[0][1]
