@@ -154,7 +154,7 @@ def test_an_exposed_port_leads_to_the_guests_server(native, bind):
 def test_a_job_that_fails_names_the_rule(native):
     job = native().start(["touch", "/usr/new"])
     read_until(job, b"Read-only")
-    assert "only /tmp, /var/tmp can be written" in job.wait(PATIENCE).reason
+    assert "--mount" in job.wait(PATIENCE).reason
 
 
 def test_a_sandbox_that_is_dropped_takes_its_jobs_along():

@@ -174,13 +174,14 @@ class NativeTier(Tier):
     def jobs_must_wait(self) -> bool:
         return bool(self.jobs and self.jobs.is_ahead_of_its_share)
 
-    def new_gauges(self) -> tuple[processes.Processes, Meter]:
-        """For the jobs, whose readings must not disturb a run's."""
+    def new_gauges(self) -> tuple[processes.Processes, Meter, str]:
+        """For the jobs, whose readings must not disturb a run's. The last is the guest's /proc."""
         spec = self.worker.spec
         assert isinstance(spec, NativeSpec)
         cgroup = spec.cgroup(self.worker.pid)
-        meter = meters.meter_for(cgroup, f"/proc/self/fd/{self._proc}")
-        return processes.Processes(self.policy, self._proc, cgroup, self.worker.handles[1]), meter
+        watcher = processes.Processes(self.policy, self._proc, cgroup, self.worker.handles[1])
+        folder = f"/proc/self/fd/{self._proc}"
+        return watcher, meters.meter_for(cgroup, folder), folder
 
     def ports(self, supervisor: Supervisor) -> Ports:
         """The way into the sandbox's network. For any thread but the loop's."""

@@ -166,9 +166,9 @@ class JobMonitor:
             self._loop.watch(self._tier.process_1, self._close)
         if not self.active:
             self._limits.begin()
-            self._loop.call_at(self._limits.next_look, self._look)
         self._cpu_before[job] = self._limits.cpu_time
         self._told.clear()
+        self._look_again()
         with job.changed:
             job.launched = True
             job.changed.notify_all()
@@ -183,7 +183,12 @@ class JobMonitor:
             elif time.monotonic() - job.started > job.seconds:
                 self._stop(job, outcomes.timed_out(job.seconds))
         self._tell_of_limits_met()
-        self._loop.call_at(self._limits.next_look, self._look)
+        self._look_again()
+
+    def _look_again(self) -> None:
+        assert self._limits
+        deadlines = (job.started + job.seconds for job in self._cpu_before if not job.stopping)
+        self._loop.call_at(min([self._limits.next_look, *deadlines]), self._look)
 
     def _tell_of_limits_met(self) -> None:
         """Each once from one job's start to the next, or a guest could fill the event log."""
@@ -208,6 +213,8 @@ class JobMonitor:
 
     def _on_run_finished(self) -> None:
         self.collect_output()
+        if self.active and self._limits:
+            self._limits.read_meter()  # While the run is there to pay for it.
         job, self._of_run = self._of_run, None
         if job in self._cpu_before:
             self._streams[job].diverted = None
@@ -224,7 +231,7 @@ class JobMonitor:
         outcome = job.stopping or outcomes.exited(min(status, 255))
         self._limits.read_meter()
         self._limits.look_at_processes()
-        job.cpu_time = self._limits.cpu_time - self._cpu_before.pop(job)
+        job.cpu_time = max(self._limits.cpu_time - self._cpu_before.pop(job), 0.0)
         self._release(job)
         limit = None
         if not self.active:
