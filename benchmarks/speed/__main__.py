@@ -54,7 +54,7 @@ def verdict(contest: Contest, target: Target) -> str:
         return f"{wanted} Not measured."
     figure = contest.median(target.ours) / (contest.median(target.peer) if target.peer else 1)
     met = figure >= target.bound if target.at_least else figure <= target.bound
-    return f"{wanted} {'Met' if met else 'Missed'}: {figure:.2f}."
+    return f"{wanted} {'Met' if met else 'Missed'} by {target.ours}: {figure:.2f}."
 
 
 main()

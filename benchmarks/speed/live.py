@@ -38,6 +38,7 @@ def contests(stack: ExitStack, *, seconds: float) -> Iterator[Contest]:
     eryx = importlib.util.find_spec("eryx") and importlib.import_module("eryx")
     peer = eryx and eryx.Sandbox()  # Each `execute` has a fresh state.
     pool = stack.enter_context(Pool(size=4))
+    reusing = stack.enter_context(Pool(size=4, reuse=1000))
 
     def in_eryx(code: str) -> str:
         printed = peer.execute(code).stdout
@@ -47,23 +48,28 @@ def contests(stack: ExitStack, *, seconds: float) -> Iterator[Contest]:
         "a fresh sandbox in a live process, from request to result",
         "ms",
         {
+            "fumehood, reuse": timed(lambda: reusing.run(ECHO).stdout, "1\n"),
             "fumehood, warm pool": timed(lambda: pool.run(ECHO).stdout, "1\n"),
             "fumehood, no pool": timed(lambda: run(ECHO).stdout, "1\n"),
             "pyeryx": timed(lambda: in_eryx(ECHO), "1") if eryx else ABSENT,
             "pydantic-monty": _monty(stack),
         },
         rounds=200,
-        targets=[Target("fumehood, warm pool", "pyeryx", 1)],
+        targets=[Target("fumehood, reuse", "pyeryx", 1)],
     )
     yield Contest(
         f"fresh sandboxes a second, from {_processors()} threads",
         "a second",
         {
+            "fumehood, reuse": _rate(lambda: reusing.run(ECHO).stdout, seconds),
             "fumehood": _rate(lambda: pool.run(ECHO).stdout, seconds),
             "bare Python": _rate(lambda: output_of(*BARE), seconds),
         },
         rounds=5,
-        targets=[Target("fumehood", "bare Python", 2, at_least=True)],
+        targets=[
+            Target("fumehood, reuse", "bare Python", 5, at_least=True),
+            Target("fumehood", "bare Python", 2, at_least=True),
+        ],
         pause=0.5,
     )
     yield Contest(

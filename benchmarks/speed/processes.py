@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.speed.timing import Contest, Target, Turn, process, timed
 from fumehood.backends.local.rootfs import RootFilesystem
@@ -28,12 +29,15 @@ def contests(stack: ExitStack, *, docker: bool, wheel: Path | None) -> Iterator[
 
     echo = ["-c", "print(1)"]
     script = "console.log(1)"
+    policy = Path(stack.enter_context(TemporaryDirectory()), "policy.toml")
+    policy.write_text('timeout = 5\nmemory = "128M"\n')
     yield Contest(
         "`print(1)`, as a whole process",
         "ms",
         {
             "fumehood": process([ours, "run", *echo]),
             "fumehood, JavaScript": process([ours, "run", "--lang", "javascript", "-c", script]),
+            "fumehood, --policy": process([ours, "run", "--policy", str(policy), *echo]),
             "pyeryx": process([find("eryx"), *echo]),
             "pydantic-monty's own binary": process([find("monty"), *echo]),
             "Deno": process([find("deno"), "eval", script]),
@@ -43,7 +47,11 @@ def contests(stack: ExitStack, *, docker: bool, wheel: Path | None) -> Iterator[
             "bare Node": process([find("node"), "-e", script]),
         },
         rounds=40,
-        targets=[Target("fumehood", "bare Node", 1.2), Target("fumehood", "pyeryx", 0.33)],
+        targets=[
+            Target("fumehood", "bare Node", 1),
+            Target("fumehood, --policy", "bare Node", 1.2),
+            Target("fumehood", "pyeryx", 0.33),
+        ],
         pause=0.1,
     )
     yield Contest(
