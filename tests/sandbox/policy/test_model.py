@@ -156,6 +156,8 @@ def test_no_writable_mount_may_hold_what_the_host_trusts(tmp_path, monkeypatch):
     assert "a tool's code" in refusal(tmp_path, tools={"t": f"{tmp_path}/tools.py:t"})
     for folder in (IMPORT_ROOT, built.FOLDER, sys.prefix, os.path.dirname(os.__file__)):
         assert "fumehood's installation" in refusal(folder)
+    monkeypatch.setenv("SSL_CERT_DIR", f"/etc/ssl/certs:{tmp_path}/roots")
+    assert "the certificates" in refusal(tmp_path, allow_hosts=["example.com"])
     monkeypatch.setenv("FUMEHOOD_CACHE", str(tmp_path / "not" / "made" / "yet"))
     assert "the compile cache" in refusal(tmp_path)
 

@@ -45,6 +45,9 @@ def trusted_paths(policy: Policy) -> list[tuple[str, str]]:
         (policy.event_log, "the event log"),
         (policy.venv, "the virtual environment"),
     ]
+    if policy.allow_hosts:  # With a certificate of the guest's own there, a secret could go astray.
+        roots = (os.environ.get(name, "").split(":") for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+        found += [(path, "the certificates that HTTPS trusts") for each in roots for path in each]
     return [(path, what) for path, what in found if path]
 
 
