@@ -49,8 +49,11 @@ def _load(part: str) -> dict[str, Any]:
 
 def _entries(claims: dict[str, Any], backend: BackendInfo) -> dict[str, dict[str, Any]]:
     """The backend's entry for each layer, under its profile and its command line."""
-    own = claims.get(backend.name, {})
-    merged = claims.get(own.get("like"), {}) | own | own.get(backend.profile, {})
+    merged = own = claims.get(backend.name, {})
+    model = own
+    while model := claims.get(model.get("like")):
+        merged = model | merged
+    merged = merged | own.get(backend.profile, {})
     entries = {key: entry for key, entry in sorted(merged.items()) if key.startswith("L")}
     for key, entry in entries.items():
         if "instead" in entry and entry["instead"]["when"] in (backend.command or ""):
