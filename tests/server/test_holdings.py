@@ -56,6 +56,8 @@ def test_no_route_leads_to_another_users_job_or_connection(team):
 def test_a_job_keeps_its_place_until_its_result_is_read_or_given_up(team):
     ann, bob = team
     with client.Sandbox(tier="native", **bob.where) as box:
+        with pytest.raises(SandboxError, match="over 256 KiB"):
+            box.start(["echo", *["x" * 100_000] * 3])
         first, second = box.start(["echo", "kept"]), box.start(["true"])
         wait_until(lambda: not box.jobs)
         with pytest.raises(SandboxError, match="your share is at its limit of 2 jobs"):

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from fumehood._base.threads import in_thread
+from fumehood._base.units import format_size
 from fumehood.sandbox.api.jobs import Job
 from fumehood.sandbox.work import Command
 from fumehood.server import users
@@ -18,6 +19,7 @@ from fumehood.server.refusal import Refusal
 from fumehood.server.service import ClientSession, Service
 
 _WATCH_SECONDS = 1.0
+_LONGEST_COMMAND = 256 << 10  # It is kept with the job, and is part of its state.
 
 
 @dataclass(eq=False)
@@ -51,6 +53,9 @@ class BackgroundJobs:
         timeout: float | None,
     ) -> HeldJob:
         self._service.queue.check_open()
+        if sum(map(len, (command.code, *command.env, *command.env.values()))) > _LONGEST_COMMAND:
+            limit = format_size(_LONGEST_COMMAND)
+            raise Refusal("too_large", f"a job's arguments and variables are over {limit}")
         start = functools.partial(
             session.box.start, command, tty=bool(terminal), size=terminal or (1, 1), timeout=timeout
         )
