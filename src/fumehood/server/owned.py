@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from fumehood.server import users
 from fumehood.server.capacity import Capacity
-from fumehood.server.refusal import Refusal
+from fumehood.server.refusal import Refusal, log
 from fumehood.server.users import User
 
 T = TypeVar("T")
@@ -29,10 +29,9 @@ class Owned(Generic[T]):
 
     @property
     def mine(self) -> dict[str, T]:
-        """The current user's, by id."""
+        """The current user's, by id. A revoked user has it too while their things are ended."""
         user = users.current()
         if user not in self._tables:
-            user.check_not_revoked()
             self._tables[user] = {}
             user.on_revoke.append(lambda: self._release_all(user))
         return self._tables[user]
@@ -62,6 +61,9 @@ class Owned(Generic[T]):
         """The empty table stays, for whatever of that user's is still under way."""
         table = self._tables[user]
         for each in list(table.values()):
-            if self._release:
-                self._release(each)
+            try:
+                if self._release:
+                    self._release(each)
+            except Exception:  # The rest must still be ended.
+                log.exception("one of a revoked user's %s could not be ended", self._plural)
         table.clear()
