@@ -13,7 +13,7 @@ from fumehood.sandbox.workspace.paths import OPEN_FILE
 from fumehood.sandbox.workspace.versions import Stamp, Version, digest_of, stamp_of
 
 # A file up to this size is hashed on its way. A larger one is known by its stamp alone.
-_SMALL = 1 << 18
+_SMALL = 1 << 16
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
@@ -81,20 +81,21 @@ class Copy:
                 is_marked and placeholders.is_placeholder(path)
             ):
                 return
-            copy = os.open(name, _CREATE, 0o600, dir_fd=target)
+            copy = os.open(name, _CREATE, mode := status.st_mode & 0o777, dir_fd=target)
             if status.st_size <= _SMALL or name == "index":
                 data = os.read(original, status.st_size)
-                digest, left = digest_of(path, data), memoryview(data)
-                while left:
-                    left = left[os.write(copy, left) :]
+                digest = digest_of(path, data)
+                while data:
+                    data = data[os.write(copy, data) :]
             else:
                 send(original, copy)
-            os.fchmod(copy, status.st_mode & 0o777)
-            os.utime(
-                copy, ns=(status.st_atime_ns, status.st_mtime_ns)
-            )  # Or `make` would start over.
+            # With new times, `make` would build everything again.
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            if (made := os.fstat(copy)).st_mode & 0o777 != mode:  # The umask has had its way.
+                os.fchmod(copy, mode)
+                made = os.fstat(copy)
             self.originals[path] = Version(status.st_mode, stamp_of(status), digest)
-            self.stamps[path] = stamp_of(os.fstat(copy))
+            self.stamps[path] = stamp_of(made)
         finally:
             os.close(original)
             if copy >= 0:

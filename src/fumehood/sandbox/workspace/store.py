@@ -7,6 +7,7 @@ stays, and the next session on that workspace finishes the plan.
 import fcntl
 import json
 import os
+import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -61,6 +62,8 @@ class Store:
         """A copy with a plan holds work that has yet to reach the host, so it stays."""
         try:
             if not os.path.exists(self._plan):
+                with suppress(OSError, RecursionError):  # Quicker, unless the guest made it hard.
+                    shutil.rmtree(self._path)
                 with suppress(OSError):  # The next session tries again.
                     tree.remove_tree(self._path)
         finally:
