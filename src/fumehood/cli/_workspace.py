@@ -8,6 +8,7 @@ import signal
 import termios
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -127,7 +128,11 @@ def _summary(changes: list[Change]) -> list[str]:
     for folder, inside in bulk.items():
         marked = [each for each in inside if each.danger]
         note = f"  [look closely at {len(marked)}, such as {marked[0].path}]" if marked else ""
-        lines.append(f"{'changed':8} {folder}/ ({_count(len(inside), 'file')}){note}")
+        kinds = sorted(Counter(each.kind for each in inside).items())
+        counts = ", ".join(f"{number} {kind}" for kind, number in kinds)
+        lines.append(
+            f"{kinds[0][0] if len(kinds) == 1 else 'changed':8} {folder}/ ({counts}){note}"
+        )
     return lines
 
 

@@ -185,7 +185,10 @@ class LiveWorkspace(Workspace):
     def _cover(self) -> None:
         for path in self._lifted():
             os.close(self._covered.pop(path))
-            del self._covers[path]
+            self._covers.pop(path, None)
+        # If what the host has removed comes back, that may be the guest's doing.
+        self._covers = {path: kind for path, kind in self._covers.items() if os.path.lexists(path)}
+        self._hosts.named = {p: why for p, why in self._hosts.named.items() if os.path.lexists(p)}
         protection = self.rules.protection(self._hosts, self._reserved)
         wanted = dict.fromkeys(filter(os.path.lexists, protection.ways), protocol.PINNED)
         whole = protection.paths.keys() | protection.hidden
@@ -217,7 +220,7 @@ class LiveWorkspace(Workspace):
     def _cover_again(self) -> None:
         """While the guest may be running, and so may have used the moment."""
         lifted, before = self._lifted(), self._configs
-        were = {path: self._covers[path] for path in lifted}
+        were = {path: self._covers.get(path) for path in lifted}
         self._cover()
         for path in filter(os.path.lexists, lifted):
             if path in before and (aside := sweep.clean_config(path, before[path])):
