@@ -1,11 +1,17 @@
 """The limits, the proxy and the scrubbing, while only jobs run and nobody reads."""
 
+import os
+import signal
+import subprocess
 import threading
 
 import pytest
 
+from fumehood._base import proc
+from fumehood.host import proctable
 from fumehood.sandbox.api.sandbox import session_of
 from fumehood.sandbox.tiers.native.processes import usable_cgroup
+from tests.sandbox import users
 from tests.sandbox.native.jobs import names, read_until, start
 from tests.waiting import PATIENCE, wait_until
 
@@ -160,3 +166,33 @@ def test_as_an_ordinary_user(ordinary_user):
         report([shell.wait().stdout.strip(), box.start(["python", "-c", {HOGS!r}]).wait().status])
     """
     assert ordinary_user.python(code) == ["/dev/pts/0", "memory"]
+
+
+def test_a_polled_job_is_paused_with_its_caller_and_dies_with_it():
+    code = """
+    import sys
+    from fumehood.sandbox.api.sandbox import session_of
+    box = Sandbox(tier="native")
+    box.start(["sh", "-c", "echo up; read line"]).read(None)
+    print(session_of(box).worker.pid, flush=True)
+    sys.stdin.read()
+    """
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    env = os.environ | {"FUMEHOOD_CGROUP": ""}
+    with subprocess.Popen(users.script(code), env=env, **pipes) as caller:
+        try:
+            tree = proctable.with_descendants([int(caller.stdout.readline())])
+            shell = min(p.pid for p in tree if proc.read(f"/proc/{p.pid}/comm") == "sh\n")
+            caller.send_signal(signal.SIGSTOP)
+            wait_until(lambda: proc.state(shell) == "T")
+        finally:
+            caller.kill()
+    wait_until(lambda: proc.state(shell) in "ZX")
+
+
+def test_a_run_that_is_interrupted_ends_the_jobs_too(native):
+    box = native()
+    job = box.start(["cat"])
+    with pytest.raises(ZeroDivisionError):
+        box.exec(["sh", "-c", "echo up; sleep 1000"], on_output=lambda *_: 1 / 0)
+    assert job.wait(PATIENCE).reason == "the session ended"

@@ -64,3 +64,10 @@ def test_without_a_workspace_each_script_starts_afresh(native):
     box = native(options={"language": "shell"})
     box.run("cd /usr; export A=1")
     assert box.run("pwd; echo $A").stdout == "/tmp\n\n"
+
+
+def test_a_scripts_output_is_limited_as_ever(native, tmp_path):
+    box = native(workspace=tmp_path, output="1K", options={"language": "shell"})
+    result = box.run("yes")
+    assert (result.status, len(result.stdout), box.jobs) == ("output", 1024, [])
+    assert box.run("echo next").stdout == "next\n"
