@@ -1,16 +1,26 @@
 """Fuzzes our parsers with atheris, each in a process of its own. Exits 1 if an input fails."""
 
 import argparse
+import io
 import os
 import random
 import sys
 import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
-from typing import NoReturn
 
 import atheris
 
-with atheris.instrument_imports(include=["fumehood"]):
+
+@contextmanager
+def _instrumented() -> Iterator[None]:
+    with atheris.instrument_imports(include=["fumehood"]), redirect_stderr(io.StringIO()):
+        yield
+
+
+with _instrumented():
     from fuzz.mutations import mutate
     from fuzz.target import LONGEST_INPUT, Target, scratch_folder
     from fuzz.targets import TARGETS
@@ -19,15 +29,19 @@ _MOST_MEGABYTES = 1024
 _HANG_SECONDS = 120  # Wall time. A target's own cap is in processor time, and is much lower.
 
 
-def _fuzz(target: Target, folder: Path, seconds: float) -> NoReturn:
+def _fuzz(target: Target, folder: Path, seconds: float) -> None:
     """libFuzzer takes the process over. It saves an input that fails, and exits."""
-    inputs, end = 0, time.process_time() + seconds
+    with _instrumented():  # For what is imported only at its first use.
+        for seed in target.seeds:
+            target.read(seed)
+    clock = time.monotonic if target.slow else time.process_time  # Its work is in other processes.
+    inputs, end = 0, clock() + seconds
 
     def one(data: bytes) -> None:
         nonlocal inputs
         inputs += 1
         target.try_input(data)
-        if time.process_time() > end:
+        if clock() > end:
             os.write(1, b"%9d inputs" % inputs)
             os._exit(0)
 
@@ -44,7 +58,6 @@ def _fuzz(target: Target, folder: Path, seconds: float) -> NoReturn:
     caps += [f"-timeout={_HANG_SECONDS}", f"-artifact_prefix={folder}/"]
     atheris.Setup(["fuzz", str(corpus), *caps], one, custom_mutator=either_way)
     atheris.Fuzz()
-    os._exit(1)
 
 
 def main() -> int:
@@ -60,7 +73,12 @@ def main() -> int:
         print(f"{name:<20}", end="", flush=True)
         with scratch_folder():
             if not (child := os.fork()):
-                _fuzz(TARGETS[name], out / name, options.seconds)
+                try:
+                    _fuzz(TARGETS[name], out / name, options.seconds)
+                except Exception:
+                    traceback.print_exc()
+                finally:
+                    os._exit(1)
             status = os.waitpid(child, 0)[1]
         print(f"   FAILED: see {out / name}/log, and the input beside it" if status else "")
         failed |= bool(status)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Callable
 from typing import cast
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 from fumehood import Policy, Sandbox, SandboxError
 from fumehood._base.sockets import Socket
 from fumehood._base.terminal import neutralise
+from fumehood.cli._screen import ScreenFilter
 from fumehood.sandbox import protocol, values
 from fumehood.sandbox.api.sandbox import session_of
 from fumehood.sandbox.broker import destination
@@ -19,6 +21,7 @@ from fumehood.sandbox.broker.tools import Toolbox
 from fumehood.sandbox.supervisor import outcome
 from fumehood.sandbox.supervisor.output import Output
 from fumehood.sandbox.supervisor.worker import Channel
+from fumehood.sandbox.tiers.native import refusals
 from fumehood.sandbox.workspace import git, git_config
 from fuzz.target import in_pieces, saved, text
 
@@ -108,6 +111,18 @@ def terminal_text(data: bytes) -> None:
     shown = neutralise(data.decode(errors="surrogateescape"), one_line=True)
     shown.encode()
     assert not any((each < " " and each != "\t") or "\x7f" <= each <= "\x9f" for each in shown)
+
+
+def screen(data: bytes) -> None:
+    """However it is cut, no string for the terminal itself passes, and nothing unfinished."""
+    first = ScreenFilter()
+    shown = b"".join(map(first.feed, in_pieces(data)))
+    assert not re.search(r"\x1b[\]PX^_k]|[\x80-\x9f]", shown.decode())
+    assert ScreenFilter().feed(shown) == shown
+
+
+def error_output(data: bytes) -> None:
+    refusals.explain(_WITH_A_TOOL, 1, data, [])
 
 
 def _forge(box: Sandbox, data: bytes) -> None:

@@ -13,9 +13,10 @@ from fumehood import Policy
 from fumehood.sandbox import values
 from fumehood.sandbox.broker import bodies, destination, redirects, tls
 from fumehood.sandbox.broker.authority import Authority
+from fumehood.sandbox.broker.credentials import Credentials
 from fumehood.sandbox.broker.guest_http import GuestHttp
-from fumehood.sandbox.broker.secrets import Scrubber
-from fumehood.sandbox.broker.transport import CHUNK, Response
+from fumehood.sandbox.broker.secrets import Scrubber, Vault
+from fumehood.sandbox.broker.transport import CHUNK, Request, Response, without
 from fumehood.server import ceiling, encoding, tokens_file, users
 from fumehood.server.capacity import Capacity
 from fumehood.server.http import bodies as json_bodies
@@ -23,6 +24,8 @@ from fumehood.server.http import models
 from fuzz.target import in_pieces, saved, text
 
 _CEILING = Policy(allow_hosts=["a.example"], env={"A": "b"}, tools={"add": {}})
+_SECRET = "not-a-real-secret"
+_WITH_A_SECRET = _CEILING.replace(secrets={"KEY": {"value": _SECRET, "hosts": ["a.example"]}})
 _USER = users.User(None, _CEILING, Capacity())
 _SERVER_CONTEXT = Authority().context_for("a.example")
 
@@ -65,6 +68,22 @@ def tls_opening(data: bytes) -> None:
     with contextlib.suppress(OSError):
         stream.handshake()
         raise AssertionError("a handshake without the client's key")
+
+
+def credentials(data: bytes) -> None:
+    """A header's name and value. Only its own host gets a secret, and an echo of it is scrubbed."""
+    name, _, value = data.decode("latin-1").partition(": ")
+    for host in ("a.example", "b.example"):
+        url = destination.parse_url(f"https://{host}/")
+        request = Request("GET", url, [(name, value)], (), 0, None)
+        filler = Credentials(
+            _WITH_A_SECRET, Vault(_WITH_A_SECRET), request, destination.Route([], None)
+        )
+        sent = filler.headers(redirected=False)
+        if host == "b.example" or name.lower() != "authorization":
+            assert not filler.sent and set(request.headers) >= set(without(sent, "accept-encoding"))
+        elif _SECRET not in value:
+            assert _SECRET.encode() not in filler.scrubber().scrub(sent[0][1].encode("latin-1"))
 
 
 def redirect(data: bytes) -> None:

@@ -5,6 +5,7 @@ import io
 import json
 import struct
 import zipfile
+from base64 import b64encode
 
 import h11
 
@@ -59,6 +60,12 @@ _FROM_A_WORKER = (
 )
 _FROM_AN_EXECUTOR = (
     *("JobEnded 1 0 2", "LeftRunning 1 ", "LeftoversKilled 1 2\nExited 1 0", "VariablesLost 1 "),
+)
+_KEY = b"fumehood-secret-KEY-placeholder"
+_POLICY = (
+    'workspace = "data"\nreview = true\nhide = [".env", "*.pem"]\nunprotect = ["Makefile"]\n'
+    'cpus = 0.5\nallow_hosts = ["a.example"]\n'
+    'upstream_proxy = { url = "http://b.example:3128", bypass = ["*.a.example"] }\n'
 )
 _GIT = (
     '[core]\n\tbare = false ; a\n[remote "a\\"b"]\n\turl = "../c"\n[user]\nname = a\\\n b\n',
@@ -119,12 +126,21 @@ TARGETS = {
     "urls": Target(guests.url, ["https://A.example:81/a?b#c", "http://[::1]/"], Denied),
     "scrubbing": Target(guests.scrubbing, ["a * not-a-* not-a-real-secre*"], _NEVER),
     "terminal-text": Target(guests.terminal_text, ["a\x1b[2J\u202e\n"], _NEVER),
+    "screen": Target(
+        guests.screen, ["a\x1b[1;2m\x1b]0;b\x07\x1b[?25;7l\x1b(0\x1bPc\x1b\\"], _NEVER
+    ),
+    "error-output": Target(guests.error_output, ["sh: /a: Read-only file system"], _NEVER),
     "worker-reports": Target(guests.worker_reports, _FROM_A_WORKER, _NEVER, slow=True),
     "job-reports": Target(guests.job_reports, _FROM_AN_EXECUTOR, _NEVER, slow=True),
     "git-files": Target(guests.git_files, _GIT, _NEVER),
     # From either end of the broker's connections, and from the daemon's clients.
     "proxy-requests": Target(network.proxy_request, _HTTP, h11.RemoteProtocolError),
     "tls": Target(network.tls_opening, [network.client_hello()], _NEVER),
+    "credentials": Target(
+        network.credentials,
+        [b"Authorization: " + each for each in (_KEY, b"Basic " + b64encode(b"a:" + _KEY))],
+        _NEVER,
+    ),
     "redirects": Target(network.redirect, ["//b.example:81/../c?d"], _NEVER),
     "compressed-bodies": Target(
         network.compressed_body, [gzip.compress(b"a" * 99_999, mtime=0) * 2], (Denied, Failed)
@@ -138,7 +154,7 @@ TARGETS = {
     "daemon-answers": Target(network.daemon_answer, _json(_BODY), ValueError),
     # From users.
     "tokens-file": Target(network.tokens, [_TOKENS]),
-    "policy": Target(users.policy, samples("sandbox/frozen/policy-*.toml")),
+    "policy": Target(users.policy, [*samples("sandbox/frozen/policy-1.toml"), _POLICY]),
     "host-rules": Target(users.host_rule, ["*.example.com", "[::1]:80", "bücher.example:8443"]),
     "small-values": Target(users.small_values, ["1.5 GiB", "5ms", "2026-01-01", "[::1]:9"], _NEVER),
     "flags": Target(users.flags, ["--timeout 5 --env A=1 --env B=2 --mount a:/a"], _NEVER),
