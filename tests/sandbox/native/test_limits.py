@@ -1,3 +1,4 @@
+import glob
 import os
 import select
 import signal
@@ -188,6 +189,21 @@ def test_nothing_is_left_when_the_fork_parent_is_killed(native):
     assert living(held, wait=60) == 0
     assert not groups_of(box._session.worker.pid)
     assert native().exec(["true"]).ok
+
+
+def test_nor_when_it_is_killed_while_a_sandbox_starts():
+    if not usable_cgroup():
+        pytest.skip("this user may make no cgroup")
+    tier = make_tier("native", Policy(), "python")
+    worker = Worker(tier.spec)
+    groups = wait_until(lambda: glob.glob(f"{tier.spec.cgroup_prefixes['memory']}*"))
+    held = hold(launcher.pid)
+    os.kill(launcher.pid, signal.SIGKILL)
+    launcher.stop()
+    assert living(held, wait=60) == 0
+    tier.start(worker)
+    tier.close(wait=True)
+    assert not any(map(os.path.exists, groups))
 
 
 def test_a_named_cgroup_that_cannot_serve_is_an_error(monkeypatch, tmp_path):

@@ -22,6 +22,7 @@ _CONTROLLERS = ("memory", "pids")
 _FURTHER_CONTROLLERS = ("cpuacct", "cpu")
 # Keeps our groups apart from those of a supervisor in another PID namespace.
 _PREFIX = f"fumehood-{os.urandom(4).hex()}-"
+_EMPTYING_SECONDS = 10
 _swept: set[str] = set()
 # A guest is a crowd when it has more than this many threads ready to run for each processor.
 _CROWD = 4
@@ -134,12 +135,26 @@ def cgroup_prefixes() -> Cgroup:
     for folder in set(parents.values()) - _swept:
         _swept.add(folder)
         # Those of a caller that was killed together with its fork parent.
-        for name in os.listdir(folder):
-            if name.startswith("fumehood-") and name.count("-") == 2:
-                pid = name.rpartition("-")[2]
-                if pid.isdigit() and proc.state(pid) in "ZX":
-                    _remove_if_empty(os.path.join(folder, name))
+        for group in _of_dead_workers(os.path.join(folder, "fumehood-")):
+            _remove_if_empty(group)
     return {name: os.path.join(folder, _PREFIX) for name, folder in parents.items()}
+
+
+def remove_lost_cgroups(prefixes: Cgroup) -> None:
+    """Those of our workers that died with their fork parent, perhaps before we knew their ids."""
+    deadline = time.monotonic() + _EMPTYING_SECONDS
+    for group in [each for prefix in set(prefixes.values()) for each in _of_dead_workers(prefix)]:
+        _remove_if_empty(group)
+        while os.path.exists(group) and time.monotonic() < deadline:  # The rest are still dying.
+            time.sleep(0.005)
+            _remove_if_empty(group)
+
+
+def _of_dead_workers(prefix: str) -> list[str]:
+    folder, start = os.path.split(prefix)
+    names = [name for name in os.listdir(folder) if name.startswith(start) and name.count("-") == 2]
+    pids = {os.path.join(folder, name): name.rpartition("-")[2] for name in names}
+    return [group for group, pid in pids.items() if pid.isdigit() and proc.state(pid) in "ZX"]
 
 
 def usable_cgroup() -> Cgroup:

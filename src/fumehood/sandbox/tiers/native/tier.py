@@ -75,6 +75,10 @@ class NativeTier(Tier):
             if any(each in words for each in ("mount proc", "namespace", "uid map")):
                 raise _forbidden(bubblewrap + words) from None
             raise
+        finally:
+            if not worker.handles:  # It has been given up, and closed.
+                assert isinstance(worker.spec, NativeSpec)
+                processes.remove_lost_cgroups(worker.spec.cgroup_prefixes)
         spec = self.worker.spec
         assert isinstance(spec, NativeSpec)
         worker_pidfd, tmp, self.process_1, proc, listener, self.terminals = self.worker.handles
