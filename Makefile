@@ -12,7 +12,7 @@ GUEST_SOURCES := $(shell find guests -type f -not -path '*/__pycache__/*' -not -
 BUILD_INPUTS := pyproject.toml $(GUEST_SOURCES) \
 	$(shell find src/fumehood/sandbox -name seccomp_rules.py -o -name binding.py)
 
-.PHONY: bench check fast test lint speed
+.PHONY: bench check fast test lint docs speed
 
 bench: .venv/installed
 	.venv/bin/fumehood bench
@@ -41,6 +41,10 @@ lint: .venv/installed-dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
+
+# The manual, in build/site. Any warning fails, such as a dead link or a page that mkdocs.yml omits.
+docs: .venv/installed-$(if $(filter dev,$(EXTRAS)),dev,docs)
+	.venv/bin/mkdocs build --strict
 
 # In an environment of its own, from a wheel. pyeryx needs PYTHON to be 3.12 or later.
 speed:

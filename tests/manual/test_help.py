@@ -4,25 +4,15 @@ import functools
 import itertools
 import re
 import shlex
-from unittest import mock
 
 import pytest
 
+from docsite import commands
+from docsite.commands import COMMANDS
 from fumehood import cli
-from fumehood.cli._parser import Parser
 from tests.manual.pages import EVERY_PAGE, MANUAL, inline, name_of
 
-COMMANDS = [name for group in cli._COMMANDS.values() for name in group]
-
-
-@functools.cache
-def parser_of(command):
-    with (
-        mock.patch.object(Parser, "print_help", autospec=True) as print_help,
-        pytest.raises(SystemExit, match="0"),
-    ):
-        cli.main([command, "--help"])
-    return print_help.call_args.args[0]
+parser_of = functools.cache(commands.parser_of)
 
 
 def examples(command):

@@ -1,0 +1,1 @@
+"""What MkDocs needs beyond `docs/` to build the manual. `mkdocs.yml` names `hooks.py`."""
