@@ -172,7 +172,9 @@ class Pool:
         self._pools.prepare(*self._kind)
         # Ending a session and making the next take longer than a small program does, so a thread
         # does both. A session is not made ahead if that would read secrets or log a restore early.
-        self._size, self._spent = size, SimpleQueue[tuple[Pool, Session] | None]()
+        self._spent = SimpleQueue[tuple[Pool, Session] | None]()
+        # A worker that could serve again must not wait there, or others are started in its place.
+        self._most_spent = size if reuse == 1 else 1
         self._makes_ahead = tier == "wasm" and not (
             self.policy.secrets or self.policy.workspace or start
         )
@@ -237,7 +239,7 @@ class Pool:
 
     def _replace_soon(self, spent: Session) -> None:
         """In the background, unless that has fallen behind, so that spent workers never pile up."""
-        if self._spent.qsize() < self._size and self._end_chores.alive:
+        if self._spent.qsize() < self._most_spent and self._end_chores.alive:
             self._spent.put((self, spent))
         else:
             spent.close(wait=False)
