@@ -6,4 +6,4 @@ FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_built")
 
 
 def path(name: str) -> str:
-    return os.path.join(FOLDER, name)
+    return f"{FOLDER}/{name}"

@@ -63,7 +63,10 @@ class Program(Work):
 
     def encode(self, policy: Policy, placeholders: dict[str, str], number: int) -> bytes:
         request = {
-            **{n: getattr(self, n) for n in ("code", "argv", "want_value", "last")},
+            "code": self.code,
+            "argv": self.argv,
+            "want_value": self.want_value,
+            "last": self.last,
             **self.context,
             # Where the value is not wanted nobody looks at the result, so displays are printed.
             "displays": self.want_value,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.supervisor.run import Stdin
 
 _LARGEST = 1024
+_RUSH_SECONDS = 0.008
 
 
 class Pools:
@@ -130,6 +132,8 @@ class Pools:
 
 def _is_keeping_up(warm: deque[Worker]) -> bool:
     """A warm-up shortens a worker's first run, but adds to its whole cost: so not in a rush."""
+    if warm and time.monotonic() - warm[-1].born < _RUSH_SECONDS:
+        return False
     return not warm or (warm[0].greet_early() and warm[-1].greet_early())
 
 

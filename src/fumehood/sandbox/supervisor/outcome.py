@@ -36,6 +36,9 @@ def exited(exit_code: int, **fields: Any) -> RunOutcome:
     return RunOutcome(status="error" if exit_code else "ok", exit_code=exit_code, **fields)
 
 
+_WENT_WELL = exited(0, survives=True)
+
+
 def reported(report: protocol.Report, run: Run, policy: Policy) -> RunOutcome:
     """From the message with which a worker ends a run."""
     if isinstance(report, protocol.Finished) and report.id == run.order.id:
@@ -54,6 +57,8 @@ def reported(report: protocol.Report, run: Run, policy: Policy) -> RunOutcome:
 
 def finished(policy: Policy, body: bytes) -> RunOutcome:
     """From the guest's own account of how its program ended."""
+    if body == b'{"exit_code":0}':  # The usual one needs no parser.
+        return _WENT_WELL
     account = read_table(body)
     if account.get("out_of_memory"):
         return over_limit(policy, "memory")._with(survives=True)

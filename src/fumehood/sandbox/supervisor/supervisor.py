@@ -223,7 +223,7 @@ class Supervisor:
         return bool(data)
 
     def _collect_output(self) -> None:
-        for descriptor in self._worker.streams:
+        for descriptor in self._worker.streams_with_output():
             for _ in range(_READS_TO_EMPTY_A_PIPE):
                 if not (self._run and self._on_output(descriptor)):
                     break

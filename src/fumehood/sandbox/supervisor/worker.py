@@ -172,6 +172,12 @@ class Worker:
         except BlockingIOError:
             return None
 
+    def streams_with_output(self) -> list[int]:
+        poll = select.poll()
+        for descriptor in self.streams:
+            poll.register(descriptor, select.POLLIN)
+        return [descriptor for descriptor, _ in poll.poll(0)]
+
     def tell_fork_parent(self, message: protocol.Deadline | protocol.Lease) -> None:
         try:
             sockets.send(self._control_socket, protocol.encode(message), [])
