@@ -6,7 +6,7 @@ from fumehood.engines.facts import Span
 from fumehood.engines.versions import Version, parse_version, try_version
 
 _LONGEST = 2000
-_VERSION = r"v?\d+(?:\.\d+){0,3}(?:-(?:rc|alpha|beta|dev)\.?\d*)?"
+_VERSION = r"v?[0-9]+(?:\.[0-9]+){0,3}(?:-(?:rc|alpha|beta|dev)\.?[0-9]*)?"
 _TOKEN = re.compile(
     rf"\s*(?:(?P<low>{_VERSION})\s*(?:-|to|through|\.\.)\s*(?P<high>{_VERSION})"
     rf"|(?P<operator>[<>=]=?)?\s*(?P<version>{_VERSION})|[,;|&]+|and\b|or\b)"
