@@ -178,7 +178,12 @@ def _claims(run: BenchDocument) -> str:
 
 def _how(column: BackendInfo) -> list[str]:
     engine = " ".join(filter(None, [column.engine, column.engine_version]))
-    return [_name(column), engine, f"`{column.command}`" if column.command else "-"]
+    return [_name(column), engine, _code(column.command) if column.command else "-"]
+
+
+def _code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
 def _left_out(run: BenchDocument) -> str:

@@ -26,6 +26,7 @@ from tests.sandbox.users import user_named
 from tests.waiting import PATIENCE
 
 INDEX = "the package index"
+OWN_COMMANDS = re.compile(r"make |(sudo )?\.ci/|\. \.venv/|python (-m )?(benchmarks|fuzz)")
 EXTRAS = {
     "daemon.md": "fastapi",
     "users.md": "fastapi",
@@ -135,7 +136,7 @@ def test_no_block_escapes_its_run(page):
         assert set(block.needs) <= NEEDS.keys()
         if block.not_run:
             for command in block.text.replace("\\\n", "").splitlines():
-                assert re.match(r"make |\.ci/|\. \.venv/|python (-m )?benchmarks", command), (
+                assert OWN_COMMANDS.match(command), (
                     "only what builds, tests or times the project itself may be left out"
                 )
 
