@@ -36,6 +36,7 @@ def test_another_error_than_the_refusal_fails_and_so_does_slowness(monkeypatch):
 
 # What the fuzzer has found. Each must be read or refused.
 FINDINGS = [
+    ("version-ranges", b"*\n" + b"9" * 99),
     ("version-ranges", "< \u0663".encode()),
     ("batch-tasks", b'{"id": 1, "code": "", "language": {"$int": "0x%s"}}' % (b"f" * 5000)),
 ]

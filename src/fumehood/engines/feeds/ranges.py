@@ -5,7 +5,7 @@ import re
 from fumehood.engines.facts import Span
 from fumehood.engines.versions import Version, parse_version, try_version
 
-_LONGEST = 2000
+_LONGEST, _LONGEST_VERSION = 2000, 50
 _VERSION = r"v?[0-9]+(?:\.[0-9]+){0,3}(?:-(?:rc|alpha|beta|dev)\.?[0-9]*)?"
 _TOKEN = re.compile(
     rf"\s*(?:(?P<low>{_VERSION})\s*(?:-|to|through|\.\.)\s*(?P<high>{_VERSION})"
@@ -14,7 +14,8 @@ _TOKEN = re.compile(
 
 
 def versions_in(text: str) -> list[Version]:
-    found = (try_version(word) for word in re.findall(_VERSION, text[:_LONGEST].lower()))
+    words = re.findall(_VERSION, text[:_LONGEST].lower())
+    found = (try_version(word) for word in words if len(word) <= _LONGEST_VERSION)
     return sorted({version for version in found if version})
 
 
@@ -28,7 +29,7 @@ def parse_range(text: str) -> list[Span] | None:
     place = 0
     while place < len(text):
         token = _TOKEN.match(text, place) if len(text) <= _LONGEST else None
-        if token is None or any(len(part or "") > 50 for part in token.groups()):
+        if token is None or any(len(part or "") > _LONGEST_VERSION for part in token.groups()):
             return None
         place, operator, version = token.end(), token["operator"], token["version"]
         if token["low"]:
