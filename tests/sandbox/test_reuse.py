@@ -19,8 +19,15 @@ from fumehood.sandbox.snapshots.memory import WorkerMemory
 from fumehood.sandbox.supervisor import reuse
 from tests.bench.measuring import measure, need, verdicts
 from tests.sandbox.support import fumehood as command
-from tests.sandbox.support import gone, launcher_without, needs_namespaces, running, status_of
-from tests.waiting import wait_until
+from tests.sandbox.support import (
+    gone,
+    in_background,
+    launcher_without,
+    needs_namespaces,
+    running,
+    status_of,
+)
+from tests.waiting import PATIENCE, wait_until
 
 
 @contextmanager
@@ -293,6 +300,23 @@ def test_a_forgotten_pool_ends_its_workers():
     reference = weakref.ref(pool._pools)
     del pool, box
     wait_until(lambda: (gc.collect(), reference() is None)[1])
+    wait_until(lambda: gone(pid))
+
+
+def test_the_collector_may_close_a_sandbox_while_the_pool_is_refilled():
+    def stream(pool):
+        with pool.sandbox() as box:
+            yield pid_of(box)
+
+    def abandon():
+        with Pool(size=1, reuse=9) as pool:
+            pid = next(abandoned := stream(pool))
+            with pool._pools._lock:
+                del abandoned
+            return pid, pool.run("1 + 1").value
+
+    pid, value = in_background(abandon).result(PATIENCE)
+    assert value == 2
     wait_until(lambda: gone(pid))
 
 

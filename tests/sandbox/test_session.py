@@ -116,6 +116,30 @@ def test_a_forked_caller_gets_workers_of_its_own(ordinary_user):
     assert ordinary_user.python(script) == [7, 1, 2]
 
 
+def test_a_fork_can_close_a_pool_that_was_being_refilled(ordinary_user):
+    script = """
+        import signal
+        pool = Pool(size=1)
+        with pool._pools._lock:
+            if os.fork() == 0:
+                signal.alarm(30)
+                raise SystemExit(pool.close())
+        report([os.wait()[1], pool.run("2").value])
+    """
+    assert ordinary_user.python(script) == [0, 2]
+
+
+def test_a_pool_no_longer_serves_a_tool_that_was_taken_back():
+    tools = {"kept": lambda: 1, "taken": lambda: 2}
+    with Pool(size=1, tools=tools) as pool:
+        spent = pool._session()
+        pool._pools.refill()
+        wait_until(pool._pools.has_one_ready)
+        pool._replace(spent)  # As its thread does after a run.
+        del tools["taken"]
+        assert "ToolDenied" in pool.run("call_tool('taken')").stderr
+
+
 def test_a_runs_output_is_freed_without_the_garbage_collector():
     gc.collect()
     gc.disable()

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections import deque
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Self
 
 from fumehood.sandbox.api.sandbox import Sandbox, sandbox_of
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _LARGEST = 1024
 _RUSH_SECONDS = 0.008
+_GIVE_BACK_SECONDS = 0.5
 
 
 class Pools:
@@ -89,7 +90,8 @@ class Pools:
             return any(warm and warm[0].greet_early() for *_, warm in self._kinds.values())
 
     def close(self, *, wait: bool = True) -> None:
-        with self._lock if wait else threading.Lock():  # The collector may call us with it held.
+        # The collector may call us with the lock held, and a fork may have copied it so.
+        with self._lock if wait and os.getpid() == self._owner else threading.Lock():
             self._size = 0
             self._options = self._options | {"snapshot": None}  # It counts against a limit.
             workers = [warm.pop() for *_, warm in self._kinds.values() for _ in range(len(warm))]
@@ -118,13 +120,16 @@ class Pools:
         pools = weakref.ref(self)  # Or its warm workers would keep a forgotten pool alive.
 
         def give_back(worker: ReusableWorker) -> None:
-            if owner := pools():
-                with owner._lock:
+            # This very thread may hold the lock, if the collector or a signal closes a sandbox.
+            if (owner := pools()) and owner._lock.acquire(timeout=_GIVE_BACK_SECONDS):
+                try:
                     # Others were started while it was out, so there is room for twice the size.
                     if len(warm) < 2 * owner._size:
                         worker.renew(warm_up=_is_keeping_up(warm))
                         warm.append(worker)
                         return
+                finally:
+                    owner._lock.release()
             worker.close()
 
         return ReusableWorker(spec, self._reuse, give_back)
@@ -175,11 +180,12 @@ class Pool:
         )
         self._pools.prepare(*self._kind)
         # Ending a session and making the next take longer than a small program does, so a thread
-        # does both. A session is not made ahead if that would read secrets or log a restore early.
+        # does both. A session is not made ahead if that would log a restore early, or read secrets
+        # or tools that the caller may yet take back.
         self._spent = SimpleQueue[tuple[Pool, Session] | None]()
         # A worker that could serve again must not wait there, or others are started in its place.
         self._most_spent = size if reuse == 1 else 1
-        self._makes_ahead = tier == "wasm" and not (
+        self._makes_ahead = (tier == "wasm" and tools is None) and not (
             self.policy.secrets or self.policy.workspace or start
         )
         self._ahead: deque[Session] = deque()
@@ -222,10 +228,11 @@ class Pool:
         self._pools.close()
         self._end_chores()
         self._chores.join()
-        while not self._spent.empty():  # From a run that ended just now.
-            if chore := self._spent.get():
-                chore[1].close()
-        while self._ahead:
+        with suppress(Empty):  # Other threads may take from these too.
+            while True:
+                if chore := self._spent.get_nowait():  # From a run that ended just now.
+                    chore[1].close()
+        with suppress(IndexError):
             self._ahead.pop().close()
 
     def __enter__(self) -> Self:
