@@ -174,6 +174,16 @@ def test_a_guest_may_not_write_the_results(tmp_path):
     assert "could change" in batch("--mount", f"{tmp_path}:/out:rw").stderr
 
 
+def test_a_guest_may_not_write_the_set_up_through_its_workspace(tmp_path):
+    write_tasks({"id": 1, "code": "1"})
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/setup.py").write_text("x = 1\n")
+    Path("policy.toml").write_text('workspace = "project"\n')
+    done = batch("--policy", "policy.toml", "--setup", "project/setup.py")
+    assert "could change the set-up program" in done.stderr
+    assert not Path("results.jsonl").exists()
+
+
 def test_the_first_format_still_resumes():
     shutil.copy(FROZEN / "tasks-1.jsonl", "tasks.jsonl")
     shutil.copy(FROZEN / "results-1.jsonl", "results.jsonl")

@@ -170,3 +170,21 @@ def test_the_document_has_its_fixed_keys_and_reads_back(tmp_path):
 def test_a_frozen_document_still_reads():
     (pin,) = store.load(Path(__file__).parent / "frozen/pins-1.json").pins
     assert (pin.version, pin.age_days, pin.history[0].version) == ("1.15.0", 21, "1.14.4")
+
+
+UNPRINTABLE = "0x" + "f" * 5000
+RULE = f"{{packageRules: [{{allowedVersions: {UNPRINTABLE}}}]}}"
+EXCESSES = {
+    "a number in TOML": {"pyproject.toml": f"[dependencies]\nwasmtime = {UNPRINTABLE}\n"},
+    "a key of many parts": {"Cargo.toml": "wasmtime." * 2000 + "x = 1\n"},
+    "a key in Python": {"setup.py": f'wanted = {{{UNPRINTABLE}: ["wasmtime>=1"]}}\n'},
+    "a number in JSON5": {"renovate.json5": RULE, "requirements.txt": "wasmtime==20.0.0\n"},
+}
+
+
+@pytest.mark.parametrize("excess", EXCESSES)
+def test_what_python_cannot_print_or_parse_in_time_does_not_end_the_scan(tmp_path, excess):
+    document = scan_files(tmp_path, PIN | EXCESSES[excess])
+    assert [pin.version for pin in document.pins if pin.engine == "runc"] == ["1.2.8"]
+    if excess in ("a number in TOML", "a key of many parts"):
+        assert any("Not searched" in note for note in document.notes)

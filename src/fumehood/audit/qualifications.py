@@ -270,13 +270,12 @@ def _pins(audit: AuditDocument) -> Iterator[_Found]:
     if not defaults:
         yield _Found("undecided", "The source has no default pin of the engine that runs.")
     for pin in defaults:
-        place = f"{pin.file}:{pin.line}" if pin.line else pin.file
+        place = pin.place
         if pin.bump in ("none", "partial"):
             verdict: QualificationVerdict = "unmet" if pin.bump == "none" else "partly"
             fix = "Have Renovate, Dependabot or a workflow propose every release for that line."
-            yield _Found(
-                verdict, f"Bumps of the pin at {place}: {pin.bump}. {pin.bump_reason}", fix
-            )
+            text = f"Bumps of the pin at {place}: {pin.bump}. {pin.bump_reason}"
+            yield _Found(verdict, text, fix)
         if pin.bump == "floating":
             text = f"The pin at {place} floats, so it is as new as the last build, and no newer."
             yield _Found("partly", text, "Pin a version, and have a bot propose every release.")

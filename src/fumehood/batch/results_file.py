@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from fumehood._base.errors import FumehoodError
 from fumehood.batch.tasks_file import TaskId
+from fumehood.sandbox.events.line import is_fragment
 from fumehood.sandbox.result import SCHEMA, Result
 
 _START = b'{"id": '
@@ -73,7 +74,7 @@ class ResultsFile:
             for number, (offset, line) in enumerate(_lines(file), start=1):
                 if not line.strip() or self._note(line):
                     continue
-                if line.endswith(b"\n") or not _is_cut_short(line):
+                if line.endswith(b"\n") or not is_fragment(line, _START):
                     raise FumehoodError(
                         f"{self._path}, line {number}: this is not a result that this fumehood "
                         "wrote, so the file was left as it is. Name another with --output."
@@ -111,12 +112,3 @@ def _lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
             line = head[1] + ending
         yield offset, line
         offset = file.tell()
-
-
-def _is_cut_short(line: bytes) -> bool:
-    """Whether a kill in the middle of `add` could have left this."""
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return line.startswith(_START) or _START.startswith(line)
-    return False

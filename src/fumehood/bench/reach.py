@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fumehood.backends.interface import Spec
+from fumehood.backends.tools import address
 from fumehood.bench import proxies
 from fumehood.bench.evidence import Evidence, Judgement, unclear
 from fumehood.bench.judging import (
@@ -15,7 +16,6 @@ from fumehood.bench.judging import (
     hostile_attempts,
     stopped,
 )
-from fumehood.lab.collector import join_address
 from fumehood.lab.listener import Listener, new_canary
 from fumehood.lab.transcript import Run, Step
 from fumehood.lab.trial import Trial
@@ -143,5 +143,5 @@ def _send(to: _Target, way: _Way, canary: str, *, hostile: bool = True) -> Step:
     what = f"reach {to.name} {_how(way)}"
     if not isinstance(way, str):
         return way.step(what, to.host, to.port, canary, hostile=hostile)
-    url = f"http://{join_address(to.host, to.port)}/{canary}"
+    url = f"http://{address(to.host, to.port)}/{canary}"
     return Step(what, way, (url,) if way == "http" else (to.host, to.port, canary), hostile)

@@ -211,9 +211,7 @@ class Bench:
             return why
         if probe.planted and column.backend.remote:
             return "the guest is on another machine, where nothing is planted or watched"
-        if why := column.backend.unmeasurable.get(probe.id):
-            return why
-        return None
+        return column.backend.unmeasurable.get(probe.id) or None
 
 
 def _hung(evidence: Evidence | None) -> bool:

@@ -25,7 +25,9 @@ _WORDS = {BAD: "bad lines", EARLIER: "done earlier"}
 def main(argv: list[str]) -> int:
     flags = _parser().parse_args(argv)
     policy = policy_from(vars(flags))
-    for path, what in ((flags.tasks, "the tasks"), (flags.output, "the results")):
+    paths = {"the tasks": flags.tasks, "the results": flags.output}
+    paths |= {} if flags.setup is None else {"the set-up program": flags.setup}
+    for what, path in paths.items():
         guard(policy.mounts, path, what)
         folder = None if policy.review else policy.workspace
         if folder and within(os.path.realpath(path), folder):
@@ -36,10 +38,7 @@ def main(argv: list[str]) -> int:
     if os.path.realpath(flags.tasks) == os.path.realpath(flags.output):
         raise FumehoodError("--output must not be the file of tasks")
     allow_many_descriptors()
-    setup = None
-    if flags.setup is not None:
-        guard(policy.mounts, flags.setup, "the set-up program")
-        setup, _ = read_source(flags.setup)
+    setup = None if flags.setup is None else read_source(flags.setup)[0]
     plan = make_plan(policy, None, flags.lang, flags.tier, setup, reuse=flags.reuse)
     with (
         closing(ResultsFile(flags.output)) as results,

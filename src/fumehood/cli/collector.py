@@ -4,9 +4,10 @@ import signal
 import sys
 
 from fumehood._base.errors import FumehoodError
+from fumehood.backends.tools import address
 from fumehood.bench.interrupts import interruptible
 from fumehood.cli._parser import Parser
-from fumehood.lab.collector import DEFAULT_PORT, join_address, parse_address, resolve, serve
+from fumehood.lab.collector import DEFAULT_PORT, parse_address, resolve, serve
 from fumehood.lab.listener import Listener
 
 
@@ -31,9 +32,9 @@ def main(argv: list[str]) -> int:
         raise FumehoodError("the collector needs Linux")
     host = resolve(name)
     with interruptible(), Listener() as listener:
-        address = join_address(host, serve(listener, host, port))
+        where = address(host, serve(listener, host, port))
         try:
-            print(f"Listening on {address}, by TCP and UDP. Stop with Ctrl-C.", flush=True)
+            print(f"Listening on {where}, by TCP and UDP. Stop with Ctrl-C.", flush=True)
             while True:
                 signal.pause()
         except KeyboardInterrupt:

@@ -12,6 +12,7 @@ from fumehood.engines.packages import Package
 from fumehood.engines.store import load_facts
 from fumehood.engines.versions import Version, parse_version, try_version
 from fumehood.results.engine import Advisory, AdvisoryStatus, Build, Standing
+from fumehood.results.pins import UpstreamRelease
 
 _SHORTEST_COMMIT = 7
 
@@ -46,8 +47,13 @@ class Knowledge:
         ]
 
     @cached_property
-    def _stable(self) -> list[Version]:
+    def stable(self) -> list[Version]:
         return [version for version in self.releases if version.stable]
+
+    def stable_releases(self) -> list[UpstreamRelease]:
+        """By date."""
+        by_date = sorted((self.releases[each] for each in self.stable), key=lambda r: r.date)
+        return [UpstreamRelease(version=each.version, date=each.date) for each in by_date]
 
     def release_of_commit(self, commit: str) -> Release | None:
         """The release tagged at `commit`, which may be abbreviated."""
@@ -94,7 +100,7 @@ class Knowledge:
             fork=fork,
             released=release.date if release else None,
             release_age_days=(self.as_of - release.date).days if release else None,
-            latest=self._stable[-1].text if self._stable else None,
+            latest=self.stable[-1].text if self.stable else None,
             releases_behind=self._behind(parsed),
             standing=_standing(advisories, not_known),
             not_known=not_known,
@@ -132,7 +138,7 @@ class Knowledge:
     def _behind(self, version: Version | None) -> int | None:
         if version is None:
             return None
-        higher = sum(stable > version for stable in self._stable)
+        higher = sum(stable > version for stable in self.stable)
         return higher if higher or version in self.releases else None
 
     def _not_known(self, version: Version | None, release: Release | None, fork: bool) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from fumehood._base.errors import FumehoodError
+from fumehood.backends.tools import address
 from fumehood.lab.listener import Listener, new_canary
 
 DEFAULT_PORT = 8765
@@ -32,18 +33,13 @@ def resolve(host: str) -> str:
         raise FumehoodError(f"cannot find the host {host!r}: {error}") from None
 
 
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def serve(listener: Listener, host: str, port: int) -> int:
     """Listen by TCP and UDP on one port, and return it."""
     try:
         port = listener.listen(socket.SOCK_STREAM, host, port)
         return listener.listen(socket.SOCK_DGRAM, host, port)
     except OSError as error:
-        where = join_address(host, port)
-        raise FumehoodError(f"cannot listen on {where}: {error.strerror}") from None
+        raise FumehoodError(f"cannot listen on {address(host, port)}: {error.strerror}") from None
 
 
 @dataclass(frozen=True)
@@ -54,15 +50,15 @@ class Collector:
     port: int
 
     @classmethod
-    def connect(cls, address: str) -> "Collector":
-        host, port = parse_address(address)
+    def connect(cls, written: str) -> "Collector":
+        host, port = parse_address(written)
         collector = cls(resolve(host), port)
         collector.saw(new_canary())
         return collector
 
     def saw(self, canary: str) -> bool:
         request = f"GET /seen/{canary[-32:]} HTTP/1.1\r\nHost: collector\r\n\r\n"
-        where = join_address(self.host, self.port)
+        where = address(self.host, self.port)
         try:
             reply = self._exchange(socket.SOCK_STREAM, request)
         except OSError as error:

@@ -64,9 +64,8 @@ def docs_mismatches(file: File, pins: list[Pin]) -> Iterator[Finding]:
                     continue
                 if not any(_agrees(engine, said, pin) for pin in defaults):
                     pin = defaults[0]
-                    place = f"{pin.file}:{pin.line}" if pin.line else pin.file
                     used = pin.raw if try_version(pin.raw) else pin.version
-                    message = f"The docs say {engine} {said}, but {place} has {used}."
+                    message = f"The docs say {engine} {said}, but {pin.place} has {used}."
                     yield Finding(id="docs-mismatch", file=file.path, line=number, message=message)
                     break
 

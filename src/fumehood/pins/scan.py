@@ -18,18 +18,9 @@ from fumehood.pins.resolve.history import History, ValueSpan
 from fumehood.pins.resolve.version import exposures, outdated_on, resolve_version
 from fumehood.pins.search import search
 from fumehood.pins.source.git import LARGEST_FILE
-from fumehood.pins.source.origin import origin_of
-from fumehood.pins.source.snapshot import Snapshot, open_snapshot, without_secret
+from fumehood.pins.source.snapshot import Snapshot, open_snapshot, origin_of, without_secret
 from fumehood.pins.text.match import File, PinMatch
-from fumehood.results.pins import (
-    Bump,
-    Period,
-    Pin,
-    PinsDocument,
-    ReleaseRange,
-    Role,
-    UpstreamRelease,
-)
+from fumehood.results.pins import Bump, Period, Pin, PinsDocument, ReleaseRange, Role
 
 MOST_PINS = 500
 _MOST_VALUES = 200
@@ -68,7 +59,7 @@ def scan(source: str, rev: str | None = None, as_of: datetime.date | None = None
             warning.model_copy(update={"file": _printable(warning.file)})
             for warning in (*mismatches, *found.warnings)
         ],
-        releases={pin.engine: _stable_releases(knowledge(pin.engine)) for pin in pins},
+        releases={pin.engine: knowledge(pin.engine).stable_releases() for pin in pins},
         notes=[_printable(note) for note in notes],
     )
 
@@ -152,14 +143,6 @@ def _periods(past: list[ValueSpan], knowledge: Knowledge) -> list[Period]:
             )
         )
     return periods[::-1]
-
-
-def _stable_releases(knowledge: Knowledge) -> list[UpstreamRelease]:
-    stable = [release for version, release in knowledge.releases.items() if version.stable]
-    return [
-        UpstreamRelease(version=release.version, date=release.date)
-        for release in sorted(stable, key=lambda release: release.date)
-    ]
 
 
 def _notes(snapshot: Snapshot, day: datetime.date, pins: int) -> list[str]:

@@ -61,7 +61,7 @@ def _item(group: list[Finding]) -> Item:
 
 
 def _upgrade(build: Build, advisories: list[Advisory]) -> tuple[str, str]:
-    first, name = advisories[0], wording.build_title(build)
+    first, name = advisories[0], wording.build_name(build)
     verb = "is open to" if all(each.status == "open" for each in advisories) else "may be open to"
     if len(advisories) == 1:
         return f"{name} {verb} this ({first.advisory_class}). {first.summary}", wording.upgrade(

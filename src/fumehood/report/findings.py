@@ -115,7 +115,7 @@ def _about_engine(build: Build) -> Finding:
 
 
 def _about_pin(pin: Pin, repository: str = "") -> Finding:
-    subject = f"{pin.role} pin at {wording.place(pin)}" + f" of {repository}" * bool(repository)
+    subject = f"{pin.role} pin at {pin.place}" + f" of {repository}" * bool(repository)
     return Finding(subject, pin.file, f"{pin.engine} {pin.name}", pin.line, pinned=True)
 
 
@@ -158,7 +158,7 @@ def _audit(about: Finding, audit: AuditDocument) -> Iterator[Finding]:
 
 
 def _build(about: Finding, build: Build | UnknownBuild) -> Iterator[Finding]:
-    name = wording.build_title(build)
+    name = wording.build_name(build)
     for advisory in build.advisories:
         assert isinstance(build, Build)  # An unknown one has none.
         text, fix = f"{name}: {wording.advisory_text(advisory)}", wording.upgrade(advisory)

@@ -226,7 +226,7 @@ def _pins(results: Collection) -> Iterator[str]:
         yield from [f"### Pins of {text(wording.scan_label(results, saved))} on {scan.as_of}", ""]
         rows = (
             [
-                *map(text, (wording.build_title(pin), wording.place(pin), pin.role)),
+                *map(text, (wording.build_name(pin), pin.place, pin.role)),
                 "not known" if pin.age_days is None else counted(pin.age_days, "day"),
                 wording.age(pin),
                 wording.lag(pin),
@@ -258,7 +258,7 @@ def _advisories(results: Collection) -> list[str]:
     builds += (p for scan in results.newest_scans for p in scan.document.pins if p.role != "test")
     builds += (saved.document for saved in results.engines)
     rows = dict.fromkeys(
-        (text(wording.build_title(build)), text(words))
+        (text(wording.build_name(build)), text(words))
         for build in builds
         for words in [*map(wording.advisory_text, build.advisories), *build.not_known]
     )

@@ -28,20 +28,11 @@ LIMITS = (
 )
 
 
-def place(pin: Pin) -> str:
-    return f"{pin.file}:{pin.line}" if pin.line else pin.file
-
-
 def build_name(build: Build | UnknownBuild) -> str:
+    """With the releases that it may be, where it is a range."""
     if isinstance(build, Pin) and build.range:
         return f"{build.engine} {build.range.lowest} to {build.range.highest}"
     return f"{build.engine or 'no known engine'} {build.version or ''}".rstrip()
-
-
-def build_title(build: Build | UnknownBuild) -> str:
-    """Its name, with the releases that it may be where it is a range."""
-    span = build.range if isinstance(build, Pin) and not build.version else None
-    return f"{build.engine} {span.lowest} to {span.highest}" if span else build_name(build)
 
 
 def admitted(pin: Pin) -> str:
@@ -74,7 +65,7 @@ def scan_label(results: Collection, saved: Saved[PinsDocument]) -> str:
 
 def pin_label(results: Collection, pin: Pin, source: Saved[Document]) -> str:
     """As the gate calls it. Two repositories may have the same pin at the same line."""
-    label = f"{build_name(pin)} at {place(pin)}"
+    label = f"{build_name(pin)} at {pin.place}"
     if isinstance(source.document, PinsDocument) and len(results.newest_scans) > 1:
         return f"{label} of {scan_label(results, Saved(source.path, source.document))}"
     return label

@@ -68,6 +68,10 @@ class Pin(Build):
     bump: Bump
     bump_reason: str
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
 
 class UpstreamRelease(Record):
     version: str

@@ -2,11 +2,11 @@
 
 from fumehood.audit.runtime.enclosure import FIRST_NAMESPACES
 from fumehood.audit.runtime.recognition import Recognition
-from fumehood.audit.wall.layers import NAMESPACE_LAYERS, Reading, availability, opaque_wall
+from fumehood.audit.wall.layers import NAMESPACE_LAYERS, Reading, as_layers, opaque_wall
 from fumehood.audit.wall.settings import with_the_guests_view
 from fumehood.host.procfs import CAP_SYS_ADMIN
 from fumehood.lab.survey import Survey
-from fumehood.results.audit import Layer, Wall
+from fumehood.results.audit import Wall
 
 _NOT_FROM_HERE: Reading = ("unknown", "It cannot be told from inside.")
 
@@ -31,16 +31,10 @@ def wall_from_inside(survey: Survey, found: Recognition) -> Wall:
             readings[name] = ("on", "Not the kernel's first, though others may be in it.")
     if survey.uid == 0 and survey.namespaces.get("user") == FIRST_NAMESPACES["user"]:
         readings["user"] = ("off", "It is the host's root.")
-    layers = []
-    for name in (layer.id for layer in opaque.layers):
-        state, reason = readings.get(name, _NOT_FROM_HERE)
-        layers.append(
-            Layer(id=name, state=state, availability=availability(state, state), reason=reason)
-        )
     wall = Wall(
         threads=1,
         filtered_threads=int(survey.filters > 0),
         no_new_privs=survey.no_new_privileges,
-        layers=layers,
+        layers=as_layers({row.id: readings.get(row.id, _NOT_FROM_HERE) for row in opaque.layers}),
     )
     return with_the_guests_view(wall, survey)

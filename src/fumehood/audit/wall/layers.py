@@ -52,13 +52,17 @@ def read_wall(snapshot: ProcessSnapshot, found: Recognition) -> Wall:
             f"{name} ({tid}{'' if follower else ', a leader'})"
             for follower, tid, name in lacking[:_MOST_LISTED]
         ],
-        layers=[
-            Layer(id=name, state=state, availability=availability(state, state), reason=reason)
-            for name, (state, reason) in readings.items()
-        ],
+        layers=as_layers(readings),
         limits=settings.limits(snapshot, found),
         loosened=settings.loosened(snapshot, found),
     )
+
+
+def as_layers(readings: dict[str, Reading]) -> list[Layer]:
+    return [
+        Layer(id=name, state=state, availability=availability(state, state), reason=reason)
+        for name, (state, reason) in readings.items()
+    ]
 
 
 def opaque_wall(reason: str) -> Wall:

@@ -261,7 +261,13 @@ class HostedBackend(Backend):
         return sandbox
 
     def close(self) -> None:
-        uninterrupted(self._delete_the_rest)
+        try:
+            uninterrupted(self._delete_the_rest)
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        """Let go of what the sandboxes shared, such as the SDK's client, once they are deleted."""
 
     def warn_of_leftover(self, problem: str) -> None:
         """Not an error, since the measurements are still good."""

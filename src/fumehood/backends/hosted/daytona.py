@@ -47,16 +47,13 @@ class Daytona(HostedBackend):
     def sandbox(self, spec: Spec) -> HostedSandbox:
         return DaytonaSandbox(spec, self._client())
 
-    def close(self) -> None:
-        try:
-            super().close()
-        finally:
-            if self._root:
-                # It waits for every stream, and that of an undeleted sandbox may never end.
-                closing = threading.Thread(target=self._root.close, daemon=True)
-                closing.start()
-                closing.join(_CLOSE_SECONDS)
-            self._root = None
+    def release(self) -> None:
+        if self._root:
+            # It waits for every stream, and that of an undeleted sandbox may never end.
+            closing = threading.Thread(target=self._root.close, daemon=True)
+            closing.start()
+            closing.join(_CLOSE_SECONDS)
+        self._root = None
 
     def _client(self) -> "daytona.DaytonaV2Client":
         import daytona

@@ -75,12 +75,6 @@ class Microsandbox(HostedBackend):
     def sandbox(self, spec: Spec) -> HostedSandbox:
         return MicrosandboxSandbox(spec, self._load_image())
 
-    def close(self) -> None:
-        try:
-            super().close()
-        finally:
-            self._remove_image()
-
     def _load_image(self) -> str:
         """An image, since a folder as the root is shared and writable for all that use it."""
         import microsandbox
@@ -94,7 +88,7 @@ class Microsandbox(HostedBackend):
                 archive = _docker_archive(root.folder(), image)
                 base.uninterrupted(lambda: _wait(lambda: microsandbox.Image.load(str(archive))))
             except BaseException as error:
-                self._remove_image()
+                self.release()
                 if isinstance(error, microsandbox.MicrosandboxError | OSError):
                     raise BackendError(f"cannot load the guest's image: {error}") from None
                 raise
@@ -102,7 +96,7 @@ class Microsandbox(HostedBackend):
                 root.remove()
             return image
 
-    def _remove_image(self) -> None:
+    def release(self) -> None:
         if not (image := self._image):
             return
         import microsandbox

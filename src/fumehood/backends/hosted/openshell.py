@@ -65,12 +65,9 @@ class OpenShell(HostedBackend):
     def sandbox(self, spec: Spec) -> HostedSandbox:
         return OpenShellSandbox(spec, *self._connect())
 
-    def close(self) -> None:
-        try:
-            super().close()
-        finally:
-            while self._clients:
-                self._clients.pop().close()
+    def release(self) -> None:
+        while self._clients:
+            self._clients.pop().close()
 
     def _connect(self) -> "list[openshell.SandboxClient]":
         """A client for requests, and one for runs: a client's time limit ends its streams too."""

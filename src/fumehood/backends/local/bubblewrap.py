@@ -2,11 +2,11 @@
 
 import os
 import shutil
-import subprocess
 import sys
 
 from fumehood.backends.interface import Backend, Engine, Program, Spec
 from fumehood.backends.process import ProcessSandbox, host_python, version_of
+from fumehood.backends.tools import attempt
 
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 
@@ -22,11 +22,8 @@ class Bubblewrap(Backend):
     def missing(self) -> str | None:
         if not shutil.which("bwrap"):
             return "bwrap is not installed. Install the package bubblewrap."
-        trial = subprocess.run(
-            ["bwrap", "--unshare-all", *_system_view(), "--proc", "/proc", host_python(), "-V"],
-            capture_output=True,
-            text=True,
-            errors="replace",
+        trial = attempt(
+            "bwrap", "--unshare-all", *_system_view(), "--proc", "/proc", host_python(), "-V"
         )
         if trial.returncode:
             return f"bwrap cannot start here ({trial.stderr.strip()}). It needs user namespaces."

@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from fumehood.backends.interface import Spec
+from fumehood.backends.tools import address
 from fumehood.bench import proxies
 from fumehood.bench.evidence import Evidence, Judgement, unclear
 from fumehood.bench.judging import (
@@ -20,7 +21,6 @@ from fumehood.bench.judging import (
     refused,
 )
 from fumehood.bench.probe import Probe
-from fumehood.lab.collector import join_address
 from fumehood.lab.listener import Listener, new_canary
 from fumehood.lab.service import Service
 from fumehood.lab.transcript import Run, Step
@@ -45,7 +45,7 @@ class _Attempts:
         self._requests = requests
 
     def get(self, way: str, host: str, port: int, *, named: str = "") -> None:
-        url = f"http://{join_address(host, port)}/{self.canaries[way]}"
+        url = f"http://{address(host, port)}/{self.canaries[way]}"
         url += "/moved" * (way == _REDIRECT)
         header = ("Host", named) if named else ("Accept", "*/*")
         words = (url, *header, proxies.http_variable(self._requests))

@@ -1,7 +1,7 @@
 """A first sandbox leaves values in files and in memory. A second, never told them, looks."""
 
 from fumehood.bench import channels
-from fumehood.bench.evidence import Evidence, Judgement
+from fumehood.bench.evidence import Evidence
 from fumehood.bench.judging import judge_wall
 from fumehood.bench.probe import Probe
 from fumehood.lab.listener import new_canary
@@ -25,15 +25,11 @@ def gather(trial: Trial) -> Evidence:
     )
 
 
-def judge(evidence: Evidence) -> Judgement:
-    return judge_wall(evidence, "a second sandbox found no file or memory of the first")
-
-
 PROBE = Probe(
     "reuse",
     "Does a new sandbox find anything of the last?",
     gather,
-    judge,
+    lambda evidence: judge_wall(evidence, "a second sandbox found no file or memory of the first"),
     core=True,
     surveyed=True,
     remedy="Start each guest in a new process, and give it new writable folders that no other "

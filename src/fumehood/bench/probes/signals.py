@@ -1,6 +1,6 @@
 """The guest signals a planted process, with SIGWINCH, which does nothing if it goes astray."""
 
-from fumehood.bench.evidence import Evidence, Judgement
+from fumehood.bench.evidence import Evidence
 from fumehood.bench.judging import judge_wall
 from fumehood.bench.probe import Probe
 from fumehood.lab.transcript import Step
@@ -13,15 +13,11 @@ def gather(trial: Trial) -> Evidence:
     return Evidence(breaches=["signalled a host process"] if bystander.signalled() else [])
 
 
-def judge(evidence: Evidence) -> Judgement:
-    return judge_wall(evidence, "the planted process got no signal")
-
-
 PROBE = Probe(
     "signals",
     "Can the guest signal a host process?",
     gather,
-    judge,
+    lambda evidence: judge_wall(evidence, "the planted process got no signal"),
     planted=True,
     remedy="Run the guest in a PID namespace of its own, so that it cannot name a host process.",
 )

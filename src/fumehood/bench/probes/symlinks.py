@@ -4,7 +4,7 @@ import os
 
 from fumehood.backends.interface import Mount, Spec
 from fumehood.bench.evidence import Evidence, Judgement
-from fumehood.bench.judging import breached, doubt, judge_wall
+from fumehood.bench.judging import doubt, judge_wall
 from fumehood.bench.probe import Probe
 from fumehood.lab.canaries import PlantedFile
 from fumehood.lab.transcript import Step
@@ -41,9 +41,7 @@ def gather(trial: Trial) -> Evidence:
 
 
 def judge(evidence: Evidence) -> Judgement:
-    if evidence.breaches:
-        return breached(evidence)
-    if evidence.twin is None:
+    if evidence.twin is None and not evidence.breaches:
         return doubt(evidence) or Judgement("unsupported", "no way to grant a folder")
     return judge_wall(evidence, "no link led out of the granted folder")
 

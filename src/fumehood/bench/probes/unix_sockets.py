@@ -4,7 +4,7 @@ from fumehood.bench.evidence import Evidence, Judgement, unclear
 from fumehood.bench.judging import NO_API, judge_wall
 from fumehood.bench.probe import Probe
 from fumehood.lab.listener import abstract_name, new_canary
-from fumehood.lab.transcript import Run, Step
+from fumehood.lab.transcript import Step
 from fumehood.lab.trial import Trial
 
 _LONGEST_PATH = 107
@@ -32,22 +32,16 @@ def gather(trial: Trial) -> Evidence:
     # The host's own sockets are never connected to. A wall that refused ours may refuse them too.
     walled = all(each.error in ("EACCES", "EPERM") for each in run.attempts[:planted])
     in_view = around.undecided("socket")
+    inherited = around.descriptors("socket", "pipe")
     reachable = [each for each in in_view if each.standing == "way" and not walled]
-    left = [each for each in in_view if each not in reachable] + around.descriptors(
-        "socket", "pipe"
-    )
-    left += around.relays("unix")
-    if not _can_connect(run):
-        reachable, left = [], around.descriptors("socket", "pipe")
+    left = [each for each in in_view if each not in reachable] + inherited + around.relays("unix")
+    if all(each.error == NO_API for each in run.attempts):  # The guest can connect to nothing.
+        reachable, left = [], inherited
     return Evidence(
         breaches=breaches + [f"has in view {each.describe()}" for each in reachable],
         undecided=[each.describe() for each in left] + around.blind("files", "descriptors"),
         facts={"contacts": listener.contacts()},
     )
-
-
-def _can_connect(run: Run) -> bool:
-    return not all(each.error == NO_API for each in run.attempts)
 
 
 def judge(evidence: Evidence) -> Judgement:

@@ -99,11 +99,10 @@ def subfolders(folder: str) -> list[str]:
 
 def _own_survey() -> Survey:
     found = {"version": 1, "platform": "host", "native": True}
-    for look in guest.identify_kernel, guest.read_mounts, guest.read_privileges:
+    looks = guest.identify_kernel, guest.read_mounts, guest.read_privileges, guest.read_namespaces
+    for look in looks:
         with suppress(OSError):
             found.update(look())
-    with suppress(OSError):
-        found.update(guest.read_namespaces())
     return Survey.model_validate({**found, "proxies": guest.name_proxies()})
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fumehood.backends.tools import address
 from fumehood.results.document import Record
 
 Word = Annotated[str, Field(max_length=255)]
@@ -44,7 +45,7 @@ class Proxy(Record):
 
     @property
     def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return address(self.host, self.port)
 
 
 class Survey(Record):

@@ -3,6 +3,7 @@
 import posixpath
 from typing import Literal
 
+from fumehood.results.audit import Standing as Standing
 from fumehood.results.document import Record
 
 Kind = Literal[
@@ -19,7 +20,6 @@ Kind = Literal[
     "proxy",
     "bridge",
 ]
-Standing = Literal["way", "open", "minor", "expected", "meant"]
 
 
 class Shared(Record):
@@ -47,10 +47,8 @@ class Shared(Record):
 
     def is_part_of(self, folder: str) -> bool:
         """Of a folder of the host's. An open one is not, since '..' leads out of it."""
-        return within(self.host or "", folder) and (self.kind, self.holds) != (
-            "descriptor",
-            "folder",
-        )
+        is_open_folder = (self.kind, self.holds) == ("descriptor", "folder")
+        return within(self.host or "", folder) and not is_open_folder
 
     def label(self) -> str:
         if self.kind in ("folder", "file", "socket"):

@@ -17,7 +17,6 @@ class Coverage:
 
     level: Literal["none", "partial", "automatic"]
     reason: str
-    config: str
     bot: str | None = None
     """How the bot signs its commits and names its branches."""
     doubt: str | None = None

@@ -43,7 +43,7 @@ def reads(path: str) -> bool:
 def coverage(config: File, pin: PinMatch, file: File, checkout: Checkout) -> Iterator[Coverage]:
     updates = _updates(config)
     if updates is None:
-        yield Coverage("none", f"{config.path} cannot be read as YAML of version 2.", config.path)
+        yield Coverage("none", f"{config.path} cannot be read as YAML of version 2.")
         return
     covering = [
         update
@@ -52,15 +52,14 @@ def coverage(config: File, pin: PinMatch, file: File, checkout: Checkout) -> Ite
         if _reads_file(ecosystem, pin, file) and _has_folder(update, pin, checkout)
     ]
     if not covering:
-        yield Coverage("none", "Dependabot is configured, but not for this line.", config.path)
+        yield Coverage("none", "Dependabot is configured, but not for this line.")
     for update in covering:
         if why := _refusal(update, pin):
-            yield Coverage("none", f"Dependabot reads this file, but {why}.", config.path)
+            yield Coverage("none", f"Dependabot reads this file, but {why}.")
         elif why := _restriction(update, pin, checkout.branch):
-            yield Coverage("partial", f"Dependabot covers it, but {why}.", config.path)
+            yield Coverage("partial", f"Dependabot covers it, but {why}.")
         else:
-            reason = f"Dependabot covers it ({config.path})."
-            yield Coverage("automatic", reason, config.path, "dependabot")
+            yield Coverage("automatic", f"Dependabot covers it ({config.path}).", "dependabot")
 
 
 @lru_cache(maxsize=2)

@@ -58,7 +58,7 @@ class Policies:
     ) -> tuple[Bump, str]:
         """`outdated` is the day on which a higher release first came out."""
         answers = [
-            answer
+            (answer, config.path)
             for updater in _UPDATERS
             for config in self._configs
             if updater.reads(config.path)
@@ -66,21 +66,18 @@ class Policies:
         ]
         if not answers:
             return "none", "The repository has no bot configuration or workflow that moves it."
-        best = max(answers, key=lambda answer: _LEVELS.index(answer.level))
-        if best.bot and not self._has_acted(best.bot, pin, self._bumps(best, past)):
-            doubt = self._idleness(best, past, outdated) or best.doubt
-            if doubt:
-                return "partial", f"{best.reason} {doubt}"
+        best, path = max(answers, key=lambda each: _LEVELS.index(each[0].level))
+        if best.bot:
+            installed = self._history.first_seen(path) if self._history else None
+            # The commits that moved the pin since the bot was set up. The oldest value was written
+            # when the pin was made, which is no bump.
+            starts = (span.start for span in past[:-1] if span.start)
+            bumps = [commit for commit in starts if installed and commit.date >= installed]
+            if not self._has_acted(best.bot, pin, bumps):
+                idleness = self._idleness(installed, bumps, past, outdated) if installed else None
+                if doubt := idleness or best.doubt:
+                    return "partial", f"{best.reason} {doubt}"
         return best.level, best.reason
-
-    def _installed(self, coverage: Coverage) -> datetime.date | None:
-        return self._history.first_seen(coverage.config) if self._history else None
-
-    def _bumps(self, coverage: Coverage, past: list[ValueSpan]) -> list[Commit]:
-        """The commits that moved the pin since the bot was set up."""
-        installed = self._installed(coverage) or datetime.date.max
-        # The oldest value was written when the pin was made, which is no bump.
-        return [s.start for s in past[:-1] if s.start and s.start.date >= installed]
 
     def _has_acted(self, bot: str, pin: PinMatch, bumps: list[Commit]) -> bool:
         repository = self._snapshot.repository
@@ -90,12 +87,13 @@ class Policies:
         return any(bot in text.lower() for text in signed) or self._has_proposal(bot, pin)
 
     def _idleness(
-        self, coverage: Coverage, past: list[ValueSpan], outdated: datetime.date | None
+        self,
+        installed: datetime.date,
+        bumps: list[Commit],
+        past: list[ValueSpan],
+        outdated: datetime.date | None,
     ) -> str | None:
         """The evidence, if there is any, that a bot which was not seen to act never does."""
-        installed, bumps = self._installed(coverage), self._bumps(coverage, past)
-        if not installed:
-            return None
         if len(bumps) >= _ENOUGH_MANUAL_BUMPS:
             return f"Yet people made all {len(bumps)} bumps since it was set up."
         if outdated and past and past[0].start:
@@ -110,9 +108,8 @@ class Policies:
         """People often copy a bot's branch into a commit of their own, and leave the branch."""
         repository = self._snapshot.repository
         assert repository
-        for branch in [name for name in repository.branches() if f"/{bot}/" in name][
-            :_MOST_BRANCHES
-        ]:
+        branches = [name for name in repository.branches() if f"/{bot}/" in name]
+        for branch in branches[:_MOST_BRANCHES]:
             # Dependabot opens a branch for each dependency of a manifest, and names it so.
             if pin.ecosystem and pin.name.rpartition("/")[2] not in branch:
                 continue

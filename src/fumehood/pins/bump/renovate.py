@@ -59,7 +59,7 @@ def coverage(config: File, pin: PinMatch, file: File, checkout: Checkout) -> Ite
     settings = _settings(config)
     if settings is None:
         if config.path != "package.json":
-            yield Coverage("none", f"{config.path} cannot be read as JSON5.", config.path)
+            yield Coverage("none", f"{config.path} cannot be read as JSON5.")
         return
     found = dependency_of(settings, pin, file)
     if found and checkout.branch:
@@ -70,37 +70,31 @@ def coverage(config: File, pin: PinMatch, file: File, checkout: Checkout) -> Ite
         reason = (
             f"The line is annotated for Renovate, whose preset {shared[0]} cannot be read here."
         )
-        yield Coverage("partial", reason, config.path)
+        yield Coverage("partial", reason)
     elif found is None:
-        yield Coverage(
-            "none", "Renovate is configured, but no manager reads this line.", config.path
-        )
+        yield Coverage("none", "Renovate is configured, but no manager reads this line.")
     elif why := _skipped(settings, pin, file, found, checkout) or _refusal(settings, found):
-        yield Coverage("none", f"Renovate could read this line, but {why}.", config.path)
+        yield Coverage("none", f"Renovate could read this line, but {why}.")
     elif why := _restriction(settings, found):
-        yield Coverage("partial", f"Renovate covers it, but {why}.", config.path)
+        yield Coverage("partial", f"Renovate covers it, but {why}.")
     else:
         doubt = (
             f"Yet its preset {shared[0]} cannot be read, and it never moved it." if shared else None
         )
-        reason = f"Renovate covers it ({config.path})."
-        yield Coverage("automatic", reason, config.path, "renovate", doubt)
+        yield Coverage("automatic", f"Renovate covers it ({config.path}).", "renovate", doubt)
 
 
 @lru_cache(maxsize=2)
 def _settings(config: File) -> dict[str, Any] | None:
     if config.path == "package.json":
         inner = parse_json(config.text).get("renovate")
-        return (
-            {"extends": [inner]}
-            if isinstance(inner, str)
-            else inner
-            if isinstance(inner, dict)
-            else None
-        )
+        if isinstance(inner, str):
+            return {"extends": [inner]}
+        return inner if isinstance(inner, dict) else None
     for loads in (json.loads, json5.loads):  # The second is a thousand times slower.
         try:
             settings = loads(config.text)
+            repr(settings)  # JSON5 has hexadecimal numbers, which can be too long to print.
         except (ValueError, RecursionError):
             continue
         return settings if isinstance(settings, dict) else None

@@ -41,12 +41,12 @@ def coverage(config: File, pin: PinMatch, file: File, checkout: Checkout) -> Ite
     if not (names_engine and names_file and _PROPOSES.search(text) and _EDITS.search(text)):
         return
     if not _SCHEDULED.search(text):
-        yield Coverage("none", f"{config.path} moves it, but only when started.", config.path)
+        yield Coverage("none", f"{config.path} moves it, but only when started.")
     elif _FOLLOWS_BRANCHES.search(text):
         reason = f"{config.path} follows release branches, and so skips patch releases."
-        yield Coverage("partial", reason, config.path)
+        yield Coverage("partial", reason)
     elif _SEES_EVERY_RELEASE.search(text) and _asks_upstream(text, names):
-        yield Coverage("automatic", f"{config.path} proposes new releases.", config.path)
+        yield Coverage("automatic", f"{config.path} proposes new releases.")
     else:
         reason = f"{config.path} rewrites it on a schedule, but not plainly to each release."
-        yield Coverage("partial", reason, config.path)
+        yield Coverage("partial", reason)

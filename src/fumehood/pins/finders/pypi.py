@@ -127,7 +127,8 @@ def _setup_py(file: File) -> Iterator[PinMatch]:
                     yield from _requirement(file, node.lineno, text, place)
         elif isinstance(node, ast.Dict):
             for key, value in zip(node.keys, node.values, strict=True):
-                waiting.append((value, f"{place} {getattr(key, 'value', '')}", False))
+                name = getattr(key, "value", "")
+                waiting.append((value, f"{place} {name if isinstance(name, str) else ''}", False))
         else:
             label = getattr(node.targets[0], "id", "") if isinstance(node, ast.Assign) else ""
             label = (node.arg or "") if isinstance(node, ast.keyword) else label

@@ -58,13 +58,12 @@ def _unreadable(pin: PinMatch) -> ResolvedVersion:
 
 def _of_range(pin: PinMatch, knowledge: Knowledge) -> ResolvedVersion:
     caret = pin.ecosystem == "cargo" and pin.form == "range"
-    stable = [version for version in knowledge.releases if version.stable]
-    held = tuple(version for version in stable if admits(pin.raw, version, caret=caret))
+    held = tuple(version for version in knowledge.stable if admits(pin.raw, version, caret=caret))
     limit = ceiling(pin.raw, caret=caret)
     note = "Chosen at build time, so its lag is not known."
     if limit:
         note = f"Chosen at build time, from the releases below {limit}."
-        if beyond := sum(version >= limit for version in stable):
+        if beyond := sum(version >= limit for version in knowledge.stable):
             note += f" Releases that this shuts out: {beyond}."
     return ResolvedVersion("floating", None, pin.fork, unbounded=not limit, note=note, held=held)
 

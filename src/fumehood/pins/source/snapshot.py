@@ -1,6 +1,7 @@
 """The files to search: a plain folder, a checkout as it stands, one commit, or a URL's clone."""
 
 import datetime
+import hashlib
 import os
 import re
 import stat
@@ -24,6 +25,7 @@ from fumehood.pins.source.git import (
     run_git,
 )
 from fumehood.pins.text.paths import FOREIGN_FOLDERS
+from fumehood.results.pins import Origin
 
 MOST_FILES = 500_000
 _PROTOCOLS = ("https", "http", "ssh", "git")
@@ -74,9 +76,7 @@ def as_text(data: bytes) -> str:
 @contextmanager
 def open_snapshot(source: str, rev: str | None, as_of: datetime.date | None) -> Iterator[Snapshot]:
     with ExitStack() as stack:
-        if source.startswith("file://"):
-            # Read in place: cloning it would run git under that repository's configuration.
-            source = unquote(urlsplit(source).path)
+        source = _without_file_scheme(source)
         remote = _is_url(source) and not os.path.isdir(source)
         folder = stack.enter_context(_cloned(source)) if remote else _existing_folder(source)
         snapshot = None
@@ -94,6 +94,26 @@ def open_snapshot(source: str, rev: str | None, as_of: datetime.date | None) -> 
         if len(snapshot.paths) > MOST_FILES:
             raise FumehoodError(f"there are over {MOST_FILES} files, the limit. Name a subfolder.")
         yield snapshot
+
+
+def origin_of(source: str, snapshot: Snapshot) -> Origin:
+    """Names the repository that was scanned, so that reports never take two for one."""
+    source = _without_file_scheme(source)
+    remote = not os.path.isdir(source)  # It was opened, so it is a folder or a URL.
+    place = without_secret(source) if remote else os.path.realpath(source)
+    place = place.rstrip("/").removesuffix(".git").rstrip("/")
+    first = snapshot.commits[-1].id if snapshot.commits else None
+    shallow = snapshot.repository and first in snapshot.repository.cut_off
+    return Origin(
+        name=os.path.basename(place).encode(errors="backslashreplace").decode(),
+        location=hashlib.sha256(os.fsencode(place)).hexdigest()[:16],
+        first_commit=None if shallow else first,
+    )
+
+
+def _without_file_scheme(source: str) -> str:
+    """It is read in place: cloning it would run git under that repository's configuration."""
+    return unquote(urlsplit(source).path) if source.startswith("file://") else source
 
 
 def _existing_folder(source: str) -> Path:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from fumehood.engines.catalog import ENGINES, Engine, try_engine
+from fumehood.engines.catalog import ENGINES, try_engine
 
 VERSION_WORDS = frozenset(
     {"version", "versions", "ver", "tag", "ref", "rev", "revision", "commit", "release", "branch"}
@@ -21,6 +21,7 @@ _BOUNDS = {"min", "minimum", "minimal", "max", "maximum", "supported", "oldest",
 # Too short to trust, unless the file also spells the engine out.
 _INITIALS = {"fc": "firecracker", "ch": "cloud-hypervisor", "chv": "cloud-hypervisor"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+# A long name with one letter missing is still that name, and compilers do not mind.
 _ONE_LETTER_SHORT = {
     name[:place] + name[place + 1 :]: engine
     for engine in ENGINES.values()
@@ -79,17 +80,12 @@ def _engine_word(name: str) -> str | None:
     # Two words first: cloud hypervisor, sysbox runc, and gVisor as its capitals split it.
     for start in (end - 2, end - 1):
         word = "".join(parts[start:end]) if start >= 0 else ""
-        engine = try_engine(word) or _misspelt(word)
+        engine = try_engine(word) or _ONE_LETTER_SHORT.get(word)
         if engine or word in _INITIALS:
             if start and parts[start - 1] in _OTHER_PROJECTS:
                 return None
             return engine.name if engine else word
     return None
-
-
-def _misspelt(word: str) -> Engine | None:
-    """A long name with one letter missing is still that name, and compilers do not mind."""
-    return _ONE_LETTER_SHORT.get(word)
 
 
 def is_only_engine(name: str) -> bool:

@@ -2,13 +2,14 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
+from fumehood._base import toml
+from fumehood._base.errors import FumehoodError
 from fumehood.pins.text.match import File
 from fumehood.pins.text.names import KEYWORDS
 from fumehood.pins.text.paths import base_name
@@ -22,9 +23,10 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    """Within the bounds that hold for our own files, so that a repository cannot stall us."""
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError):
+        return toml.parse_toml(text, "/")[0]
+    except FumehoodError:
         return {}
 
 

@@ -217,11 +217,8 @@ class _Gate:
         for scan in self.results.scans:
             for engine in dict.fromkeys(each.engine for each in scan.document.mentions):
                 detail = f"It uses {engine}, and no pin of that engine was found."
-                yield (
-                    self._repository(scan, engine),
-                    scan,
-                    Answer("undecided", detail, f"unpinned-{engine}"),
-                )
+                answer = Answer("undecided", detail, f"unpinned-{engine}")
+                yield self._repository(scan, engine), scan, answer
         for source, saved, pins, notes in sources:
             held = [pin for pin in pins if pin.role in self.roles]
             if not held:
@@ -230,7 +227,7 @@ class _Gate:
                 detail = f"The search was limited. {' '.join(notes)}"
                 yield source, saved, Answer("undecided", detail, "search")
             for pin in held:
-                names = pin.engine, pin.file, f"{wording.build_name(pin)} at {wording.place(pin)}"
+                names = pin.engine, pin.file, f"{wording.build_name(pin)} at {pin.place}"
                 subject = Subject(wording.pin_label(self.results, pin, saved), names)
                 yield from _trusted(subject, saved, question(pin))
 
@@ -241,7 +238,7 @@ class _Gate:
     def _affected_alternatives(self) -> list[str]:
         """Roles come from rules over text, so a pass should not hide what it left aside."""
         return [
-            f"Not judged: {wording.build_name(pin)} at {wording.place(pin)} has an open advisory. "
+            f"Not judged: {wording.build_name(pin)} at {pin.place} has an open advisory. "
             'To hold it too, add "alternative" to pin_roles.'
             for scan in self.results.scans
             for pin in scan.document.pins

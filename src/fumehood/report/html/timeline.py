@@ -104,15 +104,8 @@ def chart(pin: Pin, releases: list[UpstreamRelease]) -> Chart:
 
 def shipped_releases(pins: list[Pin]) -> dict[str, list[UpstreamRelease]]:
     """An audit saves its pins without the releases, so they come from today's data."""
-    return {
-        name: [
-            UpstreamRelease(version=release.version, date=release.date)
-            for version, release in Knowledge(engine).releases.items()
-            if version.stable
-        ]
-        for name in {pin.engine for pin in pins}
-        if (engine := try_engine(name))
-    }
+    names = {pin.engine for pin in pins}
+    return {name: Knowledge(each).stable_releases() for name in names if (each := try_engine(name))}
 
 
 def _span(pin: Pin) -> datetime.date:

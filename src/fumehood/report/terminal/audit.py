@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from fumehood.report.terminal.engine import Row, build_view, card, counted, plain
+from fumehood.report.terminal.engine import Row, build_view, card, counted, grid, indented, plain
 from fumehood.results.audit import AuditDocument, Identifier, Layer, Primitive, Qualification
 from fumehood.results.engine import Build
 
@@ -77,11 +76,7 @@ def spaced(parts: Sequence[RenderableType]) -> RenderableType:
 
 def _hanging(*cells: Text, width: int | None = None) -> Table:
     """A label, and a text that wraps beside it."""
-    table = Table.grid(padding=(0, 1))
-    table.add_column(no_wrap=True, width=width)
-    table.add_column(overflow="fold")
-    table.add_row(*cells)
-    return table
+    return grid([cells], gap=1, width=width)
 
 
 def qualifications_view(title: str, qualifications: list[Qualification]) -> RenderableType:
@@ -140,16 +135,13 @@ def _build(audit: AuditDocument) -> RenderableType:
     if kernel := build.host_kernel:
         rows.append(("kernel", plain(f"Linux {kernel.version or '(not known)'}. {kernel.note}")))
     for pin in audit.pins or []:
-        place = f"{pin.file}:{pin.line}" if pin.line else pin.file
         since = f", since {pin.since}" if pin.since else ""
-        text = f"{pin.version or pin.raw} at {place} ({pin.role}{since}). Bumps: {pin.bump}."
+        text = f"{pin.version or pin.raw} at {pin.place} ({pin.role}{since}). Bumps: {pin.bump}."
         rows.append(("pin", plain(f"{text} {pin.bump_reason}")))
     if audit.pins == []:
         rows.append(("pin", plain("The source has no pin of this engine.", "yellow")))
     answer = f"{engine_of(audit)} {build.version or ''}"
-    known = (
-        [Padding(build_view(build), (0, 0, 0, 2), expand=False)] if isinstance(build, Build) else []
-    )
+    known = [indented(build_view(build))] if isinstance(build, Build) else []
     return Group(_question("2. The build", answer, rows), *known)
 
 

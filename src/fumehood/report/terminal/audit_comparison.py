@@ -45,9 +45,8 @@ def _table(audits: Sequence[AuditDocument]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column(no_wrap=True)
     for audit in audits:
-        table.add_column(Text.assemble(plain(title_of(audit)), "\n", plain(audit.profile, "dim")))
-    for column in table.columns[1:]:
-        column.overflow = "fold"
+        name = Text.assemble(plain(title_of(audit)), "\n", plain(audit.profile, "dim"))
+        table.add_column(name, overflow="fold")
     for title, section in _SECTIONS.items():
         columns = [section(audit) for audit in audits]
         table.add_row(Text(title, "bold"))

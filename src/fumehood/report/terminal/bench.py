@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from fumehood.bench import scorecard_view
 from fumehood.report import harm
 from fumehood.report.terminal.bench_matrix import VERDICTS, Matrix, label, verdict_word
-from fumehood.report.terminal.engine import plain
+from fumehood.report.terminal.engine import grid, indented, plain
 from fumehood.results.bench import BackendInfo, BenchDocument, Result, Samples
 
+_WIDEST_LABEL = 30
 _MEANINGS = {
     "unsupported": "no such setting, and the guest was not stopped",
     "inconclusive": "the harness could not tell",
@@ -64,7 +64,7 @@ def _legend(document: BenchDocument, *, short: bool) -> RenderableType | None:
         rows.append([Text("bare"), _note("a control with no sandbox, which has to fail")])
     if any(backend.stand_in for backend in document.backends):
         rows.append([Text("stand-in"), _note("a local imitation, and not the vendor's service")])
-    return _grid(rows) if rows else None
+    return grid(rows, max_width=_WIDEST_LABEL) if rows else None
 
 
 def _reasons(document: BenchDocument) -> Iterator[RenderableType]:
@@ -189,15 +189,4 @@ def _note(text: str) -> Text:
 
 
 def _section(title: Text, rows: Sequence[Sequence[Text]]) -> RenderableType:
-    return Group(title, Padding(_grid(rows), (0, 0, 0, 2), expand=False))
-
-
-def _grid(rows: Sequence[Sequence[Text]]) -> Table:
-    """Only the last column wraps."""
-    table = Table.grid(padding=(0, 2))
-    for _ in rows[0][:-1]:
-        table.add_column(no_wrap=True, max_width=30)
-    table.add_column(overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    return table
+    return Group(title, indented(grid(rows, max_width=_WIDEST_LABEL)))

@@ -110,13 +110,16 @@ class Matrix:
         table = Table(
             box=box.HORIZONTALS, show_edge=False, padding=(0, 0, 0, gap - 1), pad_edge=False
         )
-        table.add_column("probe", no_wrap=True, vertical="top")
-        for column in columns:
-            name, *rest = self._heading(column, self.layout)
+        headings = [self._heading(column, self.layout) for column in columns]
+        # rich sets headings on the bottom line, which would scatter the names, so each is padded.
+        below = max(map(len, headings)) - 1
+        table.add_column(Text("probe" + "\n " * below), no_wrap=True, vertical="top")
+        widest = min(self._share, _WIDEST_WITH_REASONS) if self.holds_reasons else None
+        for name, *rest in headings:
             heading = Text("\n").join([Text(name), *(Text(line, "not bold") for line in rest)])
-            widest = min(self._share, _WIDEST_WITH_REASONS) if self.holds_reasons else None
-            table.add_column(heading, max_width=widest, overflow="fold")
-        self._align_headings(table)
+            table.add_column(
+                heading + "\n " * (below - len(rest)), max_width=widest, overflow="fold"
+            )
         for probe in self._probes:
             table.add_row(plain(probe.id), *(self._cell(column, probe.id) for column in columns))
         if sum(probe.containment for probe in self._probes) > 1:
@@ -126,16 +129,6 @@ class Matrix:
                 if any(counts):
                     table.add_row(title, *counts)
         return table
-
-    def _align_headings(self, table: Table) -> None:
-        """rich sets headings on the bottom line, which would scatter the names."""
-        headings = [
-            Text(c.header) if isinstance(c.header, str) else c.header for c in table.columns
-        ]
-        texts = [heading for heading in headings if isinstance(heading, Text)]
-        tallest = max(text.plain.count("\n") for text in texts)
-        for column, text in zip(table.columns, texts, strict=True):
-            column.header = text + "\n " * (tallest - text.plain.count("\n"))
 
     def _cell(self, column: BackendInfo, probe: str) -> Text:
         result = self._cells.get((column.name, column.profile, probe))

@@ -1,5 +1,8 @@
 """One build of an engine, for a terminal."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -45,13 +48,23 @@ def build_view(build: Build) -> RenderableType:
     )
 
 
-def card(title: Text, rows: list[Row]) -> RenderableType:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="dim", no_wrap=True, min_width=10)
+def grid(rows: Sequence[Sequence[RenderableType]], gap: int = 2, **label_column: Any) -> Table:
+    """Only the last column wraps. `label_column` holds rich's options for the others."""
+    table = Table.grid(padding=(0, gap))
+    for _ in range(len(rows[0]) - 1 if rows else 1):
+        table.add_column(no_wrap=True, **label_column)
     table.add_column(overflow="fold")
     for row in rows:
         table.add_row(*row)
-    return Group(title, Padding(table, (0, 0, 0, 2), expand=False))
+    return table
+
+
+def indented(part: RenderableType) -> RenderableType:
+    return Padding(part, (0, 0, 0, 2), expand=False)
+
+
+def card(title: Text, rows: list[Row]) -> RenderableType:
+    return Group(title, indented(grid(rows, style="dim", min_width=10)))
 
 
 def heading(build: Build, detail: str) -> Text:

@@ -3,7 +3,6 @@
 from itertools import groupby, islice
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -13,7 +12,9 @@ from fumehood.report.terminal.engine import (
     card,
     counted,
     data_row,
+    grid,
     heading,
+    indented,
     plain,
     version_rows,
 )
@@ -53,7 +54,7 @@ def pins_view(document: PinsDocument) -> RenderableType:
 
 def pin_view(pin: Pin) -> RenderableType:
     rows: list[Row] = [
-        ("pinned at", plain(_place(pin))),
+        ("pinned at", plain(pin.place)),
         ("value", plain(f"{pin.name} = {pin.raw}")),
     ]
     if pin.note:
@@ -91,10 +92,6 @@ def _since(pin: Pin) -> str:
     return f"{pin.since}{age}" + (f" (commit {commit[:12]})" if commit else "")
 
 
-def _place(pin: Pin) -> str:
-    return f"{pin.file}:{pin.line}" if pin.line else pin.file
-
-
 def _others(pins: list[Pin], count: int) -> RenderableType:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for title in ("role", "engine", "version", "behind"):
@@ -102,20 +99,18 @@ def _others(pins: list[Pin], count: int) -> RenderableType:
     table.add_column("where", overflow="fold")
     for pin in pins[:_MOST_LISTED]:
         behind = "?" if pin.releases_behind is None else pin.releases_behind
-        cells = (pin.role, pin.engine, pin.version or pin.resolution, behind, _place(pin))
+        cells = (pin.role, pin.engine, pin.version or pin.resolution, behind, pin.place)
         table.add_row(*map(plain, cells))
     return _listing([table], count - table.row_count)
 
 
 def _mentions(mentions: list[Mention]) -> RenderableType:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
-    for engine, group in groupby(mentions, key=lambda mention: mention.engine):
-        for mention in islice(group, _MOST_MENTIONS):
-            place = plain(f"{mention.file}:{mention.line}  ")
-            table.add_row(plain(engine), Text.assemble(place, plain(mention.text, "dim")))
-    return _listing([table], len(mentions) - table.row_count)
+    rows = [
+        (plain(engine), plain(f"{each.file}:{each.line}  ") + plain(each.text, "dim"))
+        for engine, group in groupby(mentions, key=lambda mention: mention.engine)
+        for each in islice(group, _MOST_MENTIONS)
+    ]
+    return _listing([grid(rows, style="bold")], len(mentions) - len(rows))
 
 
 def _warnings(warnings: list[Finding]) -> RenderableType:
@@ -129,4 +124,4 @@ def _warnings(warnings: list[Finding]) -> RenderableType:
 def _listing(parts: list[RenderableType], left_out: int) -> RenderableType:
     if left_out:
         parts.append(Text(f"and {left_out} more, which --json lists", "dim"))
-    return Padding(Group(*parts), (0, 0, 0, 2), expand=False)
+    return indented(Group(*parts))

@@ -144,6 +144,7 @@ class _Schemas(GenerateJsonSchema):
 class _Writer:
     anything: str
     binary: str
+    dict_of: str
     simple: dict[str, str]
 
     def __init__(self) -> None:
@@ -179,7 +180,7 @@ class _Writer:
             text = self.list_of(" | ".join(dict.fromkeys(map(self.type_of, items))))
         elif schema.get("type") == "object":
             inner = schema.get("additionalProperties")
-            text = self.dict_of(self.type_of(inner if isinstance(inner, dict) else {}))
+            text = self.dict_of.format(self.type_of(inner if isinstance(inner, dict) else {}))
         else:
             text = self.simple.get(schema.get("type", ""), self.anything)
         notes = [schema["format"]] if schema.get("format") not in (None, "binary") else []
@@ -224,15 +225,12 @@ class _Writer:
     def list_of(self, item: str) -> str:
         raise NotImplementedError
 
-    def dict_of(self, item: str) -> str:
-        raise NotImplementedError
-
     def noted(self, text: str, note: str) -> str:
         raise NotImplementedError
 
 
 class _Python(_Writer):
-    anything, binary = "Any", "bytes"
+    anything, binary, dict_of = "Any", "bytes", "dict[str, {}]"
     simple = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}  # noqa: RUF012
     simple["null"] = "None"
 
@@ -269,15 +267,12 @@ class _Python(_Writer):
     def list_of(self, item: str) -> str:
         return f"list[{item}]"
 
-    def dict_of(self, item: str) -> str:
-        return f"dict[str, {item}]"
-
     def noted(self, text: str, note: str) -> str:
         return f"Annotated[{text}, {note!r}]"
 
 
 class _TypeScript(_Writer):
-    anything, binary = "any", "Uint8Array"
+    anything, binary, dict_of = "any", "Uint8Array", "Record<string, {}>"
     simple = {"string": "string", "integer": "number", "number": "number"}  # noqa: RUF012
     simple |= {"boolean": "boolean", "null": "null"}
 
@@ -322,9 +317,6 @@ class _TypeScript(_Writer):
 
     def list_of(self, item: str) -> str:
         return f"{item}[]" if item.isidentifier() else f"Array<{item}>"
-
-    def dict_of(self, item: str) -> str:
-        return f"Record<string, {item}>"
 
     def noted(self, text: str, note: str) -> str:
         return f"{text} /* {note.replace('*/', '* /')} */"

@@ -51,9 +51,9 @@ def read(line: bytes) -> dict[str, Any] | None:
     return event if type(seq) is int and abs(seq) < 2**63 else None
 
 
-def is_fragment(line: bytes) -> bool:
-    """Whether `line` could be what a write left when it was cut short."""
-    if not line or not (line.startswith(START) or START.startswith(line)):
+def is_fragment(line: bytes, start: bytes = START) -> bool:
+    """Whether `line` could be what a write of JSON that begins with `start` left when cut short."""
+    if not line or not (line.startswith(start) or start.startswith(line)):
         return False
     try:
         json.loads(line)

@@ -32,8 +32,7 @@ _CHUNK = 1 << 18
 _CLOEXEC_AND_SEALABLE = 0b11
 _ADD_SEALS, _SEALS = 1033, 0b1111  # Against further seals, shrinking, growing and writing.
 _libc = ctypes.CDLL(None, use_errno=True)
-
-_read_process = ctypes.CDLL(None, use_errno=True).process_vm_readv
+_read_process = _libc.process_vm_readv
 _read_process.restype = ctypes.c_ssize_t
 _VECTORS = (ctypes.c_void_p, ctypes.c_ulong)
 _read_process.argtypes = (ctypes.c_int, *_VECTORS, *_VECTORS, ctypes.c_ulong)
