@@ -91,6 +91,25 @@ def test_which_urls_the_allowlist_matches(url, allowed):
     assert allows(listed, url) == allowed
 
 
+@pytest.mark.parametrize(
+    ("rule", "path", "allowed"),
+    [
+        ("/npm/*", "/npm/@scope%2fname", True),
+        ("/projects/team%2Fone/*", "/projects/team%2Fone/issues", True),
+        ("/projects/team%2Fone/*", "/projects/team%2Ftwo/issues", False),
+        ("/npm/*", "/npm%2fname", False),
+        ("/npm/*", "/npm/a%2f..%2f..%2fadmin", False),
+        ("/npm/*", "/npm/%ef%bc%8e%ef%bc%8e/admin", False),  # Full-width dots.
+        ("/npm/*", "/npm/..%ef%bc%8fadmin", False),  # A full-width slash.
+        ("/npm/*", "/npm/caf%c3%a9", True),
+        ("/npm/*", "/npm/100%25", False),
+        ("/*", "/100%25/../a", True),
+    ],
+)
+def test_which_encoded_paths_a_rule_allows(rule, path, allowed):
+    assert allows(rules({"host": "api.test", "paths": rule}), f"https://api.test{path}") == allowed
+
+
 def texts(*pieces):
     return st.lists(st.sampled_from(pieces), max_size=7).map("".join)
 

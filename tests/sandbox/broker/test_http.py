@@ -54,6 +54,24 @@ def test_methods_and_paths_are_enforced(server):
     assert fetch(box, f"{server.url}/v1/a?q=../x") == fetch(box, f"{server.url}/health") == "hello"
 
 
+def test_a_query_cannot_name_another_method(server):
+    box = allowing({"host": server.host, "methods": ["GET", "POST"]})
+    for query in ("_method=DELETE", "a=1;%5FMethod=put", "+.method[]=PUT", "%24httpMethod=PUT"):
+        assert "names another" in fetch(box, f"{server.url}/a?{query}", method="POST"), query
+    assert server.seen == []
+    assert fetch(box, f"{server.url}/a?_method=get&payment_method=card&q=_method") == "hello"
+
+
+def test_interim_responses_are_skipped(server):
+    def hint_first(request):
+        request.wfile.write(b"HTTP/1.1 102 Processing\r\n\r\n")
+        request.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n")
+        request.reply(b"the page")
+
+    server.routes["/"] = hint_first
+    assert fetch(allowing(server.host), server.url) == "the page"
+
+
 def test_trace_is_never_sent(server):
     assert fetch(allowing(server.host), server.url, method="TRACE").startswith("denied")
     assert server.seen == []

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
+from urllib.parse import unquote_plus
 
 from fumehood.sandbox.broker import bodies, destination, transport
 from fumehood.sandbox.broker.credentials import Credentials
@@ -29,6 +30,8 @@ _MOST_HEADERS = 200
 _LARGEST_RESPONSE_HEADERS = 1 << 16
 # Some servers take the method or the path from these, which would get round a rule.
 _OVERRIDES = re.compile(r"x-(http-)?method(-override)?|x-(original|rewrite)-url")
+# Others take the method from the query. PHP reads a dot in a name as an underscore.
+_QUERY_OVERRIDES = re.compile(r"[_.]method|\$httpmethod|x-http-method(-override)?")
 
 
 class Upload(NamedTuple):
@@ -97,12 +100,12 @@ class Gateway:
         url, rules = request.url, self._policy.allow_hosts
         decision.facts["method"] = request.method
         rule = destination.allowing_rule(rules, request.method, url)
-        _refuse_overrides(rule, request.headers)
+        _refuse_overrides(rule, request)
         decision.facts["matched"] = str(rule)
         route = destination.route(self._policy, url, request.method, decision)
         for other in rules:
             if other.limited and url.host != other.host and address(other.host) in route.addresses:
-                _refuse_overrides(other, request.headers)
+                _refuse_overrides(other, request)
         return route
 
     def _for_guest(
@@ -173,9 +176,20 @@ def _read_headers(given: object) -> Headers:
     return headers
 
 
-def _refuse_overrides(rule: HostRule, headers: Headers) -> None:
+def _refuse_overrides(rule: HostRule, request: Request) -> None:
     if not rule.limited:
         return
-    for name, _ in headers:
+    for name, _ in request.headers:
         if _OVERRIDES.fullmatch(name.lower().replace("_", "-")):
             raise Denied("allow_hosts", f"in allow_hosts, the rule for {rule} refuses {name}")
+    if rule.methods is None:
+        return
+    for pair in re.split("[&;]", request.url.target.partition("?")[2]):
+        name, _, value = (unquote_plus(each).strip() for each in pair.partition("="))
+        found = _QUERY_OVERRIDES.fullmatch(name.lower().partition("[")[0])
+        if found and value.upper() not in rule.methods:
+            raise Denied(
+                "allow_hosts",
+                f"in allow_hosts, the rule for {rule} allows only the methods "
+                f"{', '.join(rule.methods)}, and the query's {found[0]} names another",
+            )

@@ -19,6 +19,8 @@ Headers = list[tuple[str, str]]
 
 CHUNK = 1 << 16
 _CONNECT_SECONDS = 30
+# Such as 103 Early Hints, which the real response follows. `http.client` skips only 100.
+_INTERIM = range(102, 200)
 
 
 class Request(NamedTuple):
@@ -89,6 +91,9 @@ def exchange(request: Request, route: Route, task: BrokerTask, stack: ExitStack)
         client.endheaders()
         _send_body(client, request)
         response = stack.enter_context(client.getresponse())
+        while response.status in _INTERIM:
+            response.headers = None  # type: ignore[assignment]  # Or `begin` would read nothing.
+            response.begin()
     if forwarder and response.status == http.HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         raise _refused_by_proxy(url.authority, response.status)
     body = _pieces(response, url)

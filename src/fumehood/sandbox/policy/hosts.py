@@ -62,10 +62,13 @@ class HostRule(Record):
         """Why this rule does not allow the request, if it does not."""
         if self.methods is not None and method not in self.methods:
             return f"the rule for {self} allows only the methods {', '.join(self.methods)}"
-        if self.paths is None:
+        if self.paths is None or "/*" in self.paths:  # However a path is read, it is below the top.
             return None
         if not _plain(path):
-            return f"the rule for {self} limits paths, and this one could be read in two ways"
+            return (
+                f"the rule for {self} limits paths, and this one could be read in two ways: it has "
+                "a part that is . or .., or has %25, a backslash or a byte that is not text"
+            )
         for allowed in self.paths:
             if path.startswith(allowed[:-1]) if allowed.endswith("*") else path == allowed:
                 return None
@@ -185,12 +188,16 @@ def _read_path(value: object, at: KeyPath) -> str:
 
 def _plain(path: str) -> bool:
     """Whether every server would take `path` to stay beneath its own prefixes."""
-    for segment in path.split("/"):
-        text = unquote(segment)
-        # U+FFFD stands for bytes that are not UTF-8, such as an overlong spelling of a dot.
-        if re.search(r"[/\\%\x00-\x1f\ufffd]", text) or re.match(r"\s*\.\.?\s*([;?#]|$)", text):
-            return False
-    return True
+    text = unquote(path)
+    if not text.isascii():
+        import unicodedata
+
+        text = unicodedata.normalize("NFKC", text)  # Some servers take a full-width dot for a dot.
+    # U+FFFD stands for bytes that are not UTF-8, such as an overlong spelling of a dot.
+    if re.search(r"[\\%\x00-\x1f\ufffd]", text):
+        return False
+    # An encoded slash, as in npm's @scope%2fname, can only lead deeper unless dots are beside it.
+    return not any(re.match(r"\s*\.\.?\s*([;?#]|$)", segment) for segment in text.split("/"))
 
 
 def _check_takes_effect(rule: HostRule, rules: tuple[HostRule, ...], at: KeyPath) -> None:
