@@ -34,6 +34,7 @@ THREADS = "import threading as t, time\nfor _ in range(9): t.Thread(target=time.
         ("", "touch /usr/x", "--mount HOST:GUEST:rw"),
         ("", "no-such-program", "add them to its PATH"),
         ("", "unshare --user true", "seccomp filter"),
+        ("", "git init --quiet --shared", "setgid bit"),
         ("--mount out:/tmp/out:rw", "ln -s a b", "or in /tmp while one lies below it"),
     ],
 )
@@ -43,6 +44,16 @@ def test_a_refusal_names_its_rule(flags, script, words):
         done = user.fumehood("exec", *flags.split(), "--", "bash", "-c", script)
     assert done.returncode
     assert words in done.stderr.splitlines()[-1]
+
+
+def test_the_advice_for_a_shared_repository_works(ordinary_user):
+    ordinary_user.run(["git", "init", "--shared", "team"])
+    ordinary_user.write("team/a", "a")
+    command = ("exec", "--workspace", "team", "--", "sh", "-ec")
+    commit = "git add a; git commit -m Add"
+    assert "umask 002" in ordinary_user.fumehood(*command, commit).stderr
+    done = ordinary_user.fumehood(*command, f"umask 002; {commit}")
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_programs_own_failure_gets_no_reason(native):

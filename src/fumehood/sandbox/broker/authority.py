@@ -21,6 +21,7 @@ from fumehood.sandbox.policy.hosts import address
 
 _PEM = serialization.Encoding.PEM
 _CLOCK_SKEW, _LIFETIME = datetime.timedelta(days=1), datetime.timedelta(days=365)
+_LOCALHOST: x509.GeneralName = x509.DNSName("localhost")
 _MOST_CONTEXTS = 64  # Under a wildcard, a guest can ask for any number of names.
 
 
@@ -60,12 +61,14 @@ class Authority:
 
     def _new_context(self, host: str) -> ssl.SSLContext:
         key, literal = ec.generate_private_key(ec.SECP256R1()), address(host)
-        name = x509.IPAddress(literal) if literal else x509.DNSName(host)
+        # Through a proxy, npm forgets an address, and checks the certificate against "localhost".
+        # That opens nothing: the broker, not the guest, verifies the real server.
+        names = [x509.IPAddress(literal), _LOCALHOST] if literal else [x509.DNSName(host)]
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         certificate = (
             self._unsigned(_named("fumehood broker"), key)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-            .add_extension(x509.SubjectAlternativeName([name]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(usage, critical=False)
             .sign(self._key, hashes.SHA256())
         )

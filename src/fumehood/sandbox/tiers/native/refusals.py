@@ -27,6 +27,7 @@ _NO_NETWORK = (
     *("network is unreachable", "eai_again", "enetunreach", "unknownhostexception"),
 )
 _SPECIAL_FILES = ("symbolic link", "symlink", "fifo", ".bind(")
+_GIT_SHARING = ("failed to insert into database", "unable to write new index", "cannot lock ref")
 _FORBIDDEN_CALLS = (
     *("ptrace", "unshare", "namespace", "mount", "chroot", "netlink", "perf_event", "socket"),
     *("changing permissions", "personality", "ioprio", "kernel buffer"),
@@ -103,6 +104,13 @@ def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
         return (
             "the sandbox has no resolver and no route. A program must use HTTP_PROXY or "
             "HTTPS_PROXY, for a host in allow_hosts (--allow-host)."
+        )
+    if "writable by group" in words or (
+        "operation not permitted" in words and _says(words, *_GIT_SHARING)
+    ):
+        return (
+            "the seccomp filter refuses the setgid bit, which git gives a shared repository's "
+            "folders. Run `umask 002` first in one that exists, and make a new one on the host."
         )
     if "operation not permitted" in words and _says(words, *_FORBIDDEN_CALLS):
         return (
