@@ -62,6 +62,18 @@ def test_a_programs_own_failure_gets_no_reason(native):
     assert box.exec(["sh", "-c", "touch /usr/x; true"]).reason is None
 
 
+@pytest.mark.parametrize(
+    ("said", "is_network"),
+    [
+        (b"FileNotFoundError: [Errno 2] No such file or directory: 'x'", False),
+        (b"ModuleNotFoundError: No module named 'x'", False),
+        (b"Error: getaddrinfo ENOTFOUND a.test", True),
+    ],
+)
+def test_only_a_missing_host_is_put_down_to_the_network(said, is_network):
+    assert bool(refusals.explain(Policy(), 1, said, [])) == is_network
+
+
 def test_a_reason_repeats_nothing_of_the_guests():
     said = b"curl: (6) Could not resolve host: \x1b[2Jmarker"
     reason = refusals.explain(Policy(), 6, said, [])

@@ -23,7 +23,8 @@ _NO_MEMORY = (
     *("insufficient memory", "addresssanitizer failed to allocate"),
 )
 _NO_NETWORK = (
-    *("could not resolve host", "name resolution", "name or service not known", "enotfound"),
+    *("could not resolve host", "name resolution", "name or service not known"),
+    *(" enotfound", "'enotfound'"),  # Alone, it is also found in FileNotFoundError.
     *("network is unreachable", "eai_again", "enetunreach", "unknownhostexception"),
 )
 _SPECIAL_FILES = ("symbolic link", "symlink", "fifo", ".bind(")
