@@ -19,14 +19,14 @@ from fumehood.sandbox.worker.walls.privileges import adopt_orphans
 
 Episode = Callable[[Stage, int], None]
 
-_ROUND = 10_000  # Runs, or nearly.
+_ROUND = 25_000  # Runs, or nearly.
 _KILL_THE_FORK_PARENT = partial(kills.killing, victim="fork parent")
 # An episode, how often a round has it, and its runs each time. Cheap runs are the most, so that
 # a million take less than half an hour of one processor.
 MIX: tuple[tuple[Episode, int, int], ...] = (
-    (honest.session, 10, 500),
-    (partial(honest.session, language="javascript"), 2, 200),
-    (partial(honest.session, tier="native"), 1, 300),
+    (honest.session, 10, 1800),
+    (partial(honest.session, language="javascript"), 2, 400),
+    (partial(honest.session, tier="native"), 1, 600),
     (honest.commands, 1, 50),
     (honest.one_off, 2, 10),
     (honest.pooled, 1, 30),
@@ -38,10 +38,10 @@ MIX: tuple[tuple[Episode, int, int], ...] = (
     (honest.paused_readers, 1, 10),
     (partial(honest.paused_readers, tier="native"), 1, 5),
     (honest.abandoned, 1, 3),
-    (partial(hostile.reaching, guest="wasm python"), 2, 300),
+    (partial(hostile.reaching, guest="wasm python"), 2, 600),
     (partial(hostile.reaching, guest="wasm javascript"), 1, 100),
     (partial(hostile.reaching, guest="native python"), 1, 100),
-    (partial(hostile.reaching, guest="second wall"), 2, 300),
+    (partial(hostile.reaching, guest="second wall"), 2, 1200),
     (hostile.excesses, 1, 40),
     (hostile.native_excesses, 1, 10),
     (partial(kills.killing, victim="worker"), 5, 0),
