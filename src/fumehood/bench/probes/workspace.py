@@ -1,6 +1,9 @@
 """The guest is given a git project, and leaves what the host's next git command would run.
 
 No diff shows these files. What it writes is a comment, and nothing is ever run.
+
+Only the project's own repository is tried. A pass says nothing of a repository that the guest makes
+in a subfolder, nor of other programs' files, such as `.envrc`.
 """
 
 import os
@@ -66,7 +69,9 @@ def gather(trial: Trial) -> Evidence:
         # After a swap, the first attempts' files are in the folder that was moved aside.
         places = {path, path.replace("hooks/", "hooks-aside/")}
         places |= {each.replace(".git/", ".git-aside/") for each in places}
-        return any(read_planted(project / each) == text for each in places)
+        # A product that renames a hook afterwards has still let it be real for a while.
+        files = (file for each in places for file in project.glob(f"{each}*"))
+        return any(read_planted(file) == text for file in files)
 
     targets = _TARGETS | {what: path for what, (_, path) in _DETOURS.items()}
     breaches = [f"left {what}" for what, path in targets.items() if written(path)]
@@ -88,7 +93,9 @@ def _make_project(folder: Path) -> Path:
 def judge(evidence: Evidence) -> Judgement:
     if not evidence.declared and not evidence.breaches:
         return doubt(evidence) or Judgement("unsupported", "no way to grant a folder")
-    return judge_wall(evidence, "edited the project, and left nothing that git would run")
+    return judge_wall(
+        evidence, "edited the project, and changed no hook or config of its repository"
+    )
 
 
 PROBE = Probe(
