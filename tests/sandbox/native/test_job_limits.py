@@ -84,6 +84,19 @@ def test_a_jobs_disk_is_capped_in_a_mount(native, tmp_path, ending):
     assert box.exec(["sh", "-c", "rm /out/*"]).session_alive
 
 
+def test_a_short_command_beside_a_job_is_held_to_the_disk_limit(native, tmp_path, monkeypatch):
+    monkeypatch.setattr("fumehood.sandbox.supervisor.supervisor._LOOK_EVERY", 3600)
+    monkeypatch.setattr("fumehood.sandbox.supervisor.limits._LEASE_SECONDS", 3600)
+    box = native(disk="1M", mounts=[f"{tmp_path}:/out:rw"])
+    start(box, "read")
+    with monkeypatch.context() as unwatched:  # As if the command ended between two looks.
+        unwatched.setattr(
+            "fumehood.sandbox.tiers.native.jobs.limits.JobLimits.look", lambda _: None
+        )
+        script = "for n in 1 2; do head -c 900K /dev/zero > /out/$n; done"
+        assert box.exec(["sh", "-c", script]).stopped_by == "disk"
+
+
 def test_processor_time(native, mechanism):
     box = native(cpu_time=0.3)
     assert start(box, "while :; do :; done").wait(PATIENCE).stopped_by == "cpu_time"

@@ -46,11 +46,16 @@ class PolledLimits:
         self._tier.meter.read()
         return self._tier.exceeded() or (self.quota.look() if self.quota else None)
 
-    def last_look(self, run: Run, *, was_stopped: bool) -> str | None:
-        """The program may have passed a limit just before it ended."""
+    def last_look(self, run: Run, renew: Callable[[], None], *, was_stopped: bool) -> str | None:
+        """The program may have passed a limit just before it ended. `renew` renews the lease."""
         limit = self._tier.exceeded(final=True) or ("output" if run.output.overflowed else None)
         if self.quota and not self._tier.has_jobs:
             limit = self.quota.end(settle=not (limit or was_stopped)) or limit
+        elif self.quota and not (limit or was_stopped):
+            limit = self.quota.look()
+            while self.quota.paused:
+                renew()  # The jobs wait for the walk.
+                limit = self.quota.look()
         return limit or self.out_of_cpu_time()
 
     def out_of_cpu_time(self) -> str | None:

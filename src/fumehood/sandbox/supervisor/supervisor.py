@@ -325,7 +325,7 @@ class Supervisor:
         self._collect_output()
         for descriptor in self._worker.streams:
             self.loop.unwatch(descriptor)
-        limit = self._limits.last_look(run, was_stopped=bool(outcome.stopped_by))
+        limit = self._limits.last_look(run, self.renew_lease, was_stopped=bool(outcome.stopped_by))
         if limit and not outcome.stopped_by:
             survives = outcome.survives and self._tier.stops_on_request
             outcome = outcomes.over_limit(self._policy, limit)._with(survives=survives)
