@@ -24,6 +24,13 @@ def test_it_keeps_its_folder_variables_and_functions(box, tmp_path):
     assert box.exec(["sh", "-c", "pwd; echo $A"]).stdout == f"{tmp_path}\n\n"
 
 
+def test_functions_last_with_extended_patterns_and_stay_exported(box):
+    box.run("shopt -s extglob\na() { case x in @(x|y)) echo a;; esac; }; b() { echo b; }")
+    box.run("export -f b")
+    assert box.run("a; bash -c b; shopt -u extglob").stdout == "a\nb\n"
+    assert box.run("b; shopt -q extglob || echo off").stdout == "b\noff\n"
+
+
 @pytest.mark.parametrize(
     ("ending", "status"),
     [("exit 3", 3), ("set -euC; false", 1), ("trap : EXIT; (exit 4)", 4), ("IFS=_ PATH=", 0)],

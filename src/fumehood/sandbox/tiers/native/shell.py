@@ -13,7 +13,8 @@ _NOT_KEPT = (
     "|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_|__fumehood*"
 )
 # All on one line, so that errors give the script's own line numbers. The trap is for `exit` and
-# `set -e`, and the last call for a script that has set a trap of its own.
+# `set -e`, and the last call for a script that has set a trap of its own. A function that was
+# defined under `extglob` can be read and run only under it.
 _SCRIPT = f"""
 __fumehood_names=($(compgen -e));
 __fumehood_save() {{
@@ -23,9 +24,11 @@ __fumehood_save() {{
         declare -p "$__fumehood_name" || builtin echo "unset $__fumehood_name";
     done;
     builtin printf '__fumehood_folder=%q\\n' "$PWD"; umask -p;
+    builtin echo 'shopt -s extglob';
     for __fumehood_name in $(compgen -A function -X '__fumehood*'); do
         declare -f "$__fumehood_name";
     done;
+    declare -Fx; shopt -p extglob;
 }};
 . {_STATE} 2>/dev/null;
 __fumehood_before=${{OLDPWD-}}; builtin cd -- "${{__fumehood_folder:-.}}";
