@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import signal
+import stat
 import termios
 import threading
 import time
@@ -19,13 +20,16 @@ from fumehood.cli._guest import conclude, relay
 from fumehood.sandbox.api.reviewing import review_of, settle
 from fumehood.sandbox.api.session import Session
 from fumehood.sandbox.result import Result
-from fumehood.sandbox.workspace import names, patch
+from fumehood.sandbox.workspace import git, names, patch
 from fumehood.sandbox.workspace.apply import Step
 from fumehood.sandbox.workspace.change import Change
 from fumehood.sandbox.workspace.review import Review
 
 # What tools write by the thousand. Each such folder gets one line, and no diff.
 _BULK = (".git", ".venv", "__pycache__", ".pytest_cache", *names.INSTALLED)
+# git refuses a whole patch for one path that some file system would take for `.git`.
+_GITS_OWN = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*([/\\:]|$)", re.IGNORECASE)
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
 
@@ -50,22 +54,27 @@ def see_through(session: Session, run: Callable[[], Result], *, as_json: bool) -
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """By default these would end us on the spot, as when the terminal is closed."""
+    """By default these would end us on the spot, as when the terminal is closed.
+
+    Only the first counts: a second Ctrl-C would cut short the sweep, or the saving of the patch.
+    """
 
     def leave(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_IGN)
-        raise SystemExit(128 + number)
+        for each in taken:
+            signal.signal(each, signal.SIG_IGN)
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
-    taken = [each for each in numbers if signal.getsignal(each) == signal.SIG_DFL]
+    handlers = {each: signal.getsignal(each) for each in _ENDING if is_main}
+    usual = (signal.SIG_DFL, signal.default_int_handler)
+    taken = {number: handler for number, handler in handlers.items() if handler in usual}
     for number in taken:
         signal.signal(number, leave)
     try:
         yield
     finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
+        for number, handler in taken.items():
+            signal.signal(number, handler)
 
 
 def _review(session: Session, result: Result, as_json: bool) -> int:
@@ -157,6 +166,13 @@ def _agrees(question: str) -> bool:
     return os.read(0, 1024).strip().lower() in (b"y", b"yes")
 
 
+def _is_refused(change: Change, step: Step) -> bool:
+    is_link = step.new and stat.S_ISLNK(step.new.mode)
+    if is_link and ".gitmodules" in change.path.casefold().split("/"):
+        return True
+    return bool(_GITS_OWN.search(change.path))
+
+
 def _save_patch(copy: Review, found: list[tuple[Change, Step]]) -> str | None:
     """In the cache, since the workspace must stay untouched. git takes no path inside a .git."""
     wanted = [
@@ -165,15 +181,22 @@ def _save_patch(copy: Review, found: list[tuple[Change, Step]]) -> str | None:
         if not (change.protected or change.path.endswith("/") or change.path.startswith("../"))
         and ".git" not in change.path.casefold().split("/")
     ]
-    if not wanted:
+    if refused := [each for each in wanted if _is_refused(*each)]:
+        _say(*(f"fumehood: git allows no {change.path} in a patch" for change, _ in refused))
+    if not (wanted := [each for each in wanted if each not in refused]):
         return None
-    name = re.sub(r"[^\w.-]", "_", os.path.basename(copy.rules.top))[:100]
+    # Below a repository's top, `git apply` takes paths from there, and silently skips the others.
+    top = copy.rules.top
+    outer = None if git.folder_of(top) else git.enclosing_tree(top)
+    prefix = f"{os.path.relpath(top, outer)}/" if outer else ""
+    name = re.sub(r"[^\w.-]", "_", os.path.basename(top))[:100]
     name += f"-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.patch"
     path = os.path.join(private_cache("patches"), name)
     try:
         with open(path, "xb") as file:
             for change, step in sorted(wanted, key=lambda each: each[0].kind != "deleted"):
-                file.writelines(patch.diff(*sides) for sides in copy.sides(change, step))
+                for changed, old, new in copy.sides(change, step):
+                    file.write(patch.diff(prefix + changed, old, new))
     except OSError as error:
         raise FumehoodError(f"cannot save the patch {path}: {error.strerror}") from None
     return path

@@ -28,6 +28,14 @@ def main(argv: list[str], *, fresh: bool = False) -> int:
         result = run_on_daemon(flags, _program(flags), _language(flags), stdin, on_output)
     else:
         session = start_session(flags, "wasm", _language(flags), fresh=fresh)
+        if session.policy.workspace:
+            from fumehood.cli._workspace import see_through
+
+            return see_through(
+                session,
+                lambda: session.execute(_program(flags), stdin, on_output=on_output),
+                as_json=flags["json"],
+            )
         result = session.execute_last(_program(flags), stdin, on_output=on_output)
     return conclude(result, as_json=flags["json"])
 

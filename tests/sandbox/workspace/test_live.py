@@ -1,7 +1,9 @@
+import functools
 import json
 import os
 import subprocess
 import sys
+from signal import SIG_DFL, SIGQUIT, SIGTERM, signal
 
 import pytest
 
@@ -183,6 +185,16 @@ def test_hidden_paths_are_out_of_reach_of_the_guest_and_of_get_file(native, proj
     assert (project / ".env").read_text() == "SECRET"
 
 
+def test_what_comes_to_match_hide_beside_a_job_is_hidden_and_still_swept(native, project):
+    box = native(workspace=project, hide=[".env", "*.key"])
+    job = box.start(["sh", "-c", "read go; mkdir x.key; echo x > x.key/.envrc; echo made; read _"])
+    job.write("go\n")
+    job.read(timeout=None)
+    write(project, {".env": "SECRET"})
+    assert sh(box, "cat .env").stdout == ""
+    assert not (project / "x.key/.envrc").exists()
+
+
 def test_put_file_keeps_to_the_guests_rules(native, project):
     box = native(workspace=project)
     box.put_file("src/new.py", "2")
@@ -283,14 +295,17 @@ def test_no_bubblewrap_is_taken_from_the_workspace(native, project, monkeypatch)
     sh(native(workspace=project), "true")
 
 
-@pytest.mark.parametrize("flags", [[], ["--review"]])
-def test_a_command_that_is_terminated_is_swept_or_saved(project, flags):
+@pytest.mark.parametrize(
+    ("flags", "number"), [([], SIGTERM), (["--review"], SIGTERM), (["--review"], SIGQUIT)]
+)
+def test_a_command_that_is_terminated_is_swept_or_saved(project, flags, number):
     script = "echo x | tee docs/.envrc > new; echo ready; sleep 600"
     argv = [*COMMAND, "exec", "--workspace", project, *flags, "--", "sh", "-c", script]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(argv, text=True, **pipes) as process:
+    usual = functools.partial(signal, number, SIG_DFL)  # A shell's `&` has SIGQUIT ignored.
+    with subprocess.Popen(argv, text=True, preexec_fn=usual, **pipes) as process:
         process.stdout.readline()
-        process.terminate()
+        process.send_signal(number)
         assert ("git apply" if flags else "was set aside") in process.stderr.read()
-    assert process.returncode == 143
+    assert process.returncode == 128 + number
     assert not any((project / each).exists() for each in ("docs/.envrc", ".envrc"))

@@ -204,6 +204,25 @@ def test_with_no_terminal_the_command_saves_a_patch(project):
     assert git(project, "status", "--short") == " M main.py\n"
 
 
+def test_the_patch_applies_in_a_subfolder_and_despite_names_that_git_refuses(project):
+    script = "echo b > a.txt; touch git~1 '.git.' 'x\\.GIT'; ln -s a.txt .gitmodules"
+    done = subprocess.run(command(project / "docs", script, "--json"), capture_output=True)
+    assert done.stderr.count(b"git allows no") == 4
+    git(project / "docs", "apply", saved := json.loads(done.stdout)["patch"])
+    os.unlink(saved)
+    assert git(project, "status", "--short") == " M docs/a.txt\n"
+
+
+def test_run_saves_a_patch_too(project, tmp_path):
+    write(tmp_path, {"policy.toml": 'workspace = "project"\nreview = true'})
+    code = f"open('{project}/main.py', 'w').write('2')"
+    argv = [*COMMAND, "run", "--policy", tmp_path / "policy.toml", "--json", "-c", code]
+    saved = json.loads(subprocess.run(argv, capture_output=True).stdout)["patch"]
+    git(project, "apply", saved)
+    os.unlink(saved)
+    assert (project / "main.py").read_text() == "2"
+
+
 @pytest.mark.parametrize(("answer", "text"), [(b"y\n", "\x1b[2J\n"), (b"\n", "1\n")])
 def test_on_a_terminal_the_command_shows_a_diff_and_asks(project, answer, text):
     ours, theirs = pty.openpty()

@@ -2,9 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, all_suffixes
 from types import ModuleType
+from typing import Any
 
 from fumehood.sandbox.policy.mounts import within
 from fumehood.sandbox.policy.trusted import names_a_module
@@ -12,13 +14,16 @@ from fumehood.sandbox.policy.trusted import names_a_module
 SHADOWS = "the calling program would import it in place of a module"
 
 
+def _modules() -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, module in list(sys.modules.items()):
+        if issubclass(type(module), ModuleType):  # cffi's objects pass for modules otherwise.
+            yield name, object.__getattribute__(module, "__dict__")  # `vars` loads a lazy module.
+
+
 def own_files(workspace: str) -> Iterator[str]:
     """The calling script, and the modules that it has imported from the project."""
     folders: dict[str, bool] = {}
-    for module in list(sys.modules.values()):
-        if not issubclass(type(module), ModuleType):  # cffi's objects pass for modules otherwise.
-            continue
-        known = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module.
+    for _, known in _modules():
         if isinstance(file := known.get("__file__"), str) and "-packages/" not in file:
             folder = os.path.dirname(file := os.path.abspath(file))
             if folder not in folders:
@@ -29,26 +34,33 @@ def own_files(workspace: str) -> Iterator[str]:
                     yield os.path.dirname(os.path.abspath(cached))
 
 
-def import_folders(workspace: str) -> set[str]:
-    folders = (os.path.realpath(each) for each in sys.path if isinstance(each, str))
-    return {each for each in folders if within(each, workspace)}
+def import_folders(workspace: str) -> dict[str, set[str]]:
+    """Where this process finds modules. Each has its packages' names, with "" for `sys.path`."""
+    places = [("", each) for each in sys.path]
+    for name, known in _modules():
+        if "-packages/" not in str(known.get("__file__")):
+            with suppress(TypeError, KeyError, AttributeError):  # `__path__` can be anything.
+                places += [(name, each) for each in known.get("__path__", ())]
+    folders: dict[str, set[str]] = {}
+    for package, place in places:
+        if isinstance(place, str) and within(folder := os.path.realpath(place), workspace):
+            folders.setdefault(folder, set()).add(package)
+    return folders
 
 
-def shadows_a_module(path: str) -> bool:
-    """Whether this entry of a folder on `sys.path` would be imported at the next start."""
-    name, dot, suffix = os.path.basename(path).partition(".")
-    if dot + suffix not in (all_suffixes() if dot else [""]):
-        return False
-    if not dot and not any(os.path.lexists(f"{path}/__init__{each}") for each in all_suffixes()):
-        return False
-    if name in ("sitecustomize", "usercustomize"):
-        return True
-    # The project's own packages are not shadows of themselves.
-    places = getattr(sys.modules.get(name), "__path__", ())
-    is_own = any(
-        os.path.dirname(os.path.realpath(each)) == os.path.dirname(path) for each in places
-    )
-    return names_a_module(name) and not is_own
+def is_importable(path: str) -> bool:
+    _, dot, suffix = os.path.basename(path).partition(".")
+    if dot:
+        return dot + suffix in all_suffixes()
+    return any(os.path.lexists(f"{path}/__init__{each}") for each in all_suffixes())
+
+
+def shadows_a_module(path: str, packages: Collection[str]) -> bool:
+    """Whether this new entry of one of the `import_folders` would be imported at the next start."""
+    name = os.path.basename(path).partition(".")[0]
+    in_a_package = (name == "__init__" or f"{e}.{name}" in sys.modules for e in packages if e)
+    at_the_top = name in ("sitecustomize", "usercustomize") or names_a_module(name)
+    return (any(in_a_package) or ("" in packages and at_the_top)) and is_importable(path)
 
 
 class ImportGuard:

@@ -9,7 +9,7 @@ from fumehood.sandbox.workspace import caller, git, names, versions
 from fumehood.sandbox.workspace.apply import Step, is_folder
 from fumehood.sandbox.workspace.paths import and_parents, holder
 from fumehood.sandbox.workspace.rules import HIDDEN, Rules
-from fumehood.sandbox.workspace.scan import Scanner
+from fumehood.sandbox.workspace.scan import Found, Scanner
 
 
 def protected(
@@ -21,11 +21,16 @@ def protected(
     on_host = Scanner().scan(rules.roots)
     protection = rules.protection(on_host)
     whole = protection.paths | dict.fromkeys([*protection.hidden, *hidden], HIDDEN)
-    whole |= _in_new_repositories(rules, copy, {step.path for step in steps}, on_host.git_folders)
+    in_copy = Scanner().scan(copy + root for root in rules.roots)
+    changed = {step.path for step in steps}
+    whole |= _in_new_repositories(rules, copy, in_copy, changed, on_host.git_folders)
+    for dot_git, path, cause in rules.programs_of_new_trees(in_copy, on_host, copy):
+        if not holder(path, protection.paths):
+            whole[dot_git] = f"it gives git {os.path.relpath(path, rules.top)}, and {cause}"
     for step in steps:
         for path in and_parents(step.path):
-            is_new = os.path.dirname(path) in rules.import_folders and not os.path.lexists(path)
-            if is_new and caller.shadows_a_module(copy + path):
+            shadows = path not in rules.import_folders and rules.shadows_a_module(path, copy)
+            if shadows and not (os.path.lexists(path) and caller.is_importable(path)):
                 whole[path] = caller.SHADOWS
     whole = {path.casefold(): why for path, why in whole.items()}
     ways = {path.casefold() for path in protection.ways}
@@ -61,9 +66,8 @@ def _leads_out(rules: Rules, copy: str, path: str) -> bool:
 
 
 def _in_new_repositories(
-    rules: Rules, copy: str, changed: Collection[str], known: Collection[str]
+    rules: Rules, copy: str, in_copy: Found, changed: Collection[str], known: Collection[str]
 ) -> dict[str, str]:
-    in_copy = Scanner().scan(copy + root for root in rules.roots)
     found = {path.removeprefix(copy): why for path, why in git.offences(in_copy).items()}
     found = {path: why for path, why in found.items() if not rules.is_unprotected(path)}
     for folder in (each.removeprefix(copy) for each in in_copy.git_folders):

@@ -1,7 +1,7 @@
 """Where git looks for programs to run, given a repository."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from fumehood.sandbox.policy.mounts import within
 from fumehood.sandbox.workspace import git_config
@@ -14,6 +14,7 @@ HOOK = "git runs its hooks"
 CONFIG = "git's configuration names programs to run"
 POINTER = "it tells git where to find its configuration and hooks"
 _DEEPEST_INCLUDE = 10  # As git's own limit.
+_SCRIPTS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".sed", ".awk")
 
 
 def pointer(path: str, prefix: str = "") -> str | None:
@@ -72,7 +73,9 @@ def settings(folder: str | None) -> Iterator[tuple[str, Entry]]:
         yield from _with_includes(os.path.abspath(file), 0, set())
 
 
-def named_paths(folder: str, top: str) -> Iterator[tuple[str, str, bool]]:
+def named_paths(
+    folder: str | None, top: str, exists: Callable[[str], bool] = os.path.isfile
+) -> Iterator[tuple[str, str, bool]]:
     """What the configuration has git read or run: each path, why, and whether it is a folder."""
     for file, (key, value) in settings(folder):
         if "\0" in value:
@@ -82,10 +85,10 @@ def named_paths(folder: str, top: str) -> Iterator[tuple[str, str, bool]]:
         elif key == "core.hookspath" and value:
             yield os.path.join(top, os.path.expanduser(value)), HOOK, True
         elif not git_config.is_harmless((key, value)):
-            # A program of the project's own, as in `fsmonitor = tools/watch --quiet`.
+            # A program of the project's own, as in `tools/watch --quiet` or `python strip.py`.
             for word in value.removeprefix("!").split():
-                path = os.path.join(top, word.strip("'\""))
-                if "/" in word and os.path.isfile(path):
+                path = os.path.join(top, word := word.strip("'\";"))
+                if ("/" in word or word.endswith(_SCRIPTS)) and exists(path):
                     yield path, f"git's configuration names it, in {key}", False
 
 

@@ -25,7 +25,7 @@ from fumehood.sandbox import protocol
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.workspace import caller, git, names, sweep
 from fumehood.sandbox.workspace.interface import Workspace, failure
-from fumehood.sandbox.workspace.paths import holder
+from fumehood.sandbox.workspace.paths import and_parents, holder
 from fumehood.sandbox.workspace.placeholders import Placeholders, is_placeholder
 from fumehood.sandbox.workspace.scan import Found, Scanner
 
@@ -53,6 +53,7 @@ class LiveWorkspace(Workspace):
         self._hosts = Found()  # What the last scan found that is not the guest's.
         self._guests: set[str] = set()  # Its own repositories, which stay writable.
         self._modules: set[str] = set()  # Those in the workspace that the host had.
+        self._late: set[str] = set()  # Covered while the guest ran, and so perhaps its own work.
         self._users = 0
         self._has_jobs: Callable[[], bool] = bool
         self._has_swept = False
@@ -93,7 +94,7 @@ class LiveWorkspace(Workspace):
                     self._sweep()
                 if not self._is_active:
                     self._adopt()
-                elif self._lifted():
+                elif self._lifted() or not all(map(self._is_hidden, self.rules.hidden())):
                     self._cover_again()
             self._users += 1
         try:
@@ -165,12 +166,22 @@ class LiveWorkspace(Workspace):
 
     def _scan(self, *, unlock: bool) -> Found:
         skip = {path for path, kind in self._covers.items() if kind != protocol.PINNED}
+        skip -= self._late
         return self._scanner.scan(self.rules.roots, skip, sweep.unlock if unlock else None)
 
+    def _is_hidden(self, path: str) -> bool:
+        return any(self._covers.get(each) == protocol.HIDDEN for each in and_parents(path))
+
+    def _importable(self) -> set[str]:
+        folders = (each for each in self.rules.import_folders if not holder(each, self._covered))
+        paths = (f"{e}/{name}" for e in folders if os.path.isdir(e) for name in os.listdir(e))
+        return set(filter(caller.is_importable, paths))
+
     def _shadows(self) -> set[str]:
-        folders = filter(os.path.isdir, self.rules.import_folders - self._covered.keys())
-        paths = (f"{folder}/{name}" for folder in folders for name in os.listdir(folder))
-        return set(filter(caller.shadows_a_module, paths))
+        new = self._importable() - self._modules
+        found = {each for each in new if self.rules.shadows_a_module(each)}
+        # Of a folder that the host imports from, only its new `__init__` is at fault.
+        return found - self.rules.import_folders.keys()
 
     def _adopt(self) -> None:
         """While the guest is still: whatever has appeared is the host's, and is covered too."""
@@ -179,7 +190,7 @@ class LiveWorkspace(Workspace):
         self._hosts = found = self._scan(unlock=False)
         found.git_folders = [each for each in found.git_folders if each not in self._guests]
         found.git_links = [each for each in found.git_links if each not in self._guests]
-        self._modules = self._shadows()
+        self._modules, self._late = self._importable(), set()
         self._cover()
 
     def _cover(self) -> None:
@@ -220,15 +231,16 @@ class LiveWorkspace(Workspace):
     def _cover_again(self) -> None:
         """While the guest may be running, and so may have used the moment."""
         lifted, before = self._lifted(), self._configs
-        were = {path: self._covers.get(path) for path in lifted}
+        were = dict(self._covers)
         self._cover()
+        self._late |= self._covers.keys() - were.keys()
         for path in filter(os.path.lexists, lifted):
             if path in before and (aside := sweep.clean_config(path, before[path])):
                 self._tell_of(path, git.CONFIG, aside)
                 self._configs = before
                 return self._cover_again()
             if path not in before and not is_placeholder(path):
-                could = "read" if were[path] == protocol.HIDDEN else "change"
+                could = "read" if were.get(path) == protocol.HIDDEN else "change"
                 self.notices.append(
                     f"{self._shown(path)} was replaced on the host while the guest ran, which for "
                     f"a moment could {could} it"
@@ -246,9 +258,11 @@ class LiveWorkspace(Workspace):
         hosts = {*self._hosts.named, *self._hosts.git_folders, *self._hosts.git_links}
         self._guests = {*found.git_folders, *found.git_links} - hosts
         # A link of the host's is pinned, and what it leads to is covered.
-        safe = {*self._covered, *filter(os.path.islink, self._covers)}
+        safe = {*self._covered, *filter(os.path.islink, self._covers)} - self._late
         offences = found.named | git.offences(found, safe)
-        offences |= dict.fromkeys(self._shadows() - self._modules, caller.SHADOWS)
+        offences |= dict.fromkeys(self._shadows(), caller.SHADOWS)
+        programs = self.rules.programs_of_new_trees(found, self._hosts)
+        offences |= {path: why for _, path, why in programs if not holder(path, safe)}
         for path, why in sorted(offences.items(), reverse=True):  # A folder after what it holds.
             if not (path in safe or is_placeholder(path) or self.rules.is_unprotected(path)):
                 try:

@@ -39,6 +39,8 @@ _MARKED = {
     **dict.fromkeys((".gitmodules", ".gitattributes", ".lfsconfig", "uv.toml", ".env"), _TOOLS),
     **dict.fromkeys((".github", ".gitlab-ci.yml", ".circleci", "jenkinsfile"), "CI may run it"),
     **dict.fromkeys(("agents.md", "claude.md", "gemini.md", ".cursorrules"), _PROMPT),
+    "__pycache__": "Python may run it in place of the source, and no diff shows it",
+    ".venv": "it is the virtual environment's, which the project runs",
     "git-rebase-todo": "`git rebase --continue` runs its commands",
 }
 

@@ -84,6 +84,11 @@ class Rules:
     def is_unprotected(self, path: str) -> bool:
         return bool(holder(path, [f"{self.top}/{each}" for each in self._policy.unprotect]))
 
+    def shadows_a_module(self, path: str, copy: str = "") -> bool:
+        """For a path that is new. The guest's version of it is at `copy` + that path."""
+        packages = self.import_folders.get(os.path.dirname(path))
+        return bool(packages and caller.shadows_a_module(copy + path, packages))
+
     def why_named(self, path: str) -> str | None:
         """Why a path is protected by its name alone, whether or not it exists."""
         if self.is_unprotected(path):
@@ -94,6 +99,32 @@ class Rules:
             if why := names.why_protected(part):
                 return why
         return None
+
+    def programs_of_new_trees(
+        self, found: Found, hosts: Found, copy: str = ""
+    ) -> Iterator[tuple[str, str, str]]:
+        """What the host's configuration would run in a guest's working tree: `.git`, path and why.
+
+        git takes a relative `core.hooksPath` from the top of whichever tree it runs in, and any
+        folder can be made a tree of the host's repository. The paths in `found` begin with `copy`.
+        """
+        known = {*hosts.git_links, *hosts.git_folders}
+        for dot_git in (*found.git_links, *found.git_folders):
+            top, name = os.path.split(dot_git)
+            if name.casefold() != ".git" or dot_git.removeprefix(copy) in known:
+                continue
+            folder = git.folder_of(top)
+            folders = [folder, git.common_folder(folder)] if folder else []
+            shared = known.intersection(each.removeprefix(copy) for each in folders)
+            for path, why, _ in git.named_paths(max(shared, default=None), top, _may_exist):
+                step = _first_link(path) or os.path.normpath(path)
+                path = step.removeprefix(copy)
+                if why == git.CONFIG or not (os.path.lexists(step) and self._is_inside(path)):
+                    continue
+                if step.startswith(copy) and not (
+                    self.why_named(path) or self.is_unprotected(path)
+                ):
+                    yield dot_git.removeprefix(copy), path, why
 
     def protection(self, found: Found, reserved: Collection[str] = ()) -> Protection:
         """`reserved` has the names in the top folder that get a placeholder."""
@@ -179,6 +210,15 @@ class Rules:
                             result.hidden.add(entry.path)
                         else:
                             result.paths.setdefault(entry.path, f"it is a hard link to {same}")
+
+
+def _first_link(path: str) -> str | None:
+    return next(filter(os.path.islink, resolve(path)[1]), None)
+
+
+def _may_exist(path: str) -> bool:
+    """A link in a review's copy may lead nowhere until it is applied."""
+    return os.path.isfile(path) or bool(_first_link(path))
 
 
 def _entries(folder: str, kind: int) -> Iterator[str]:

@@ -34,7 +34,7 @@ def spawn(
 def _become(
     argv: list[str], env: dict[str, str], cwd: str, passed: dict[int, int], tty: bool
 ) -> None:
-    subject = cwd
+    subject = f"cannot start in {cwd}"
     try:
         os.setsid()
         for number, descriptor in passed.items():
