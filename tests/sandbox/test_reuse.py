@@ -270,6 +270,12 @@ def test_snapshots_work_in_and_from_reused_workers():
     assert len(pids) == 1
 
 
+def test_a_run_that_was_undone_still_says_that_its_worker_was_reused():
+    with one_worker(Policy(recover=True)) as new, new() as box:
+        result = box.run("import os; os._exit(1)")
+    assert (result.recovered, result.reused_worker) == (True, True)
+
+
 def test_it_works_without_namespaces(monkeypatch):
     launcher = launcher_without("namespaces")
     monkeypatch.setattr("fumehood.sandbox.api.pool.launcher", launcher)
@@ -281,6 +287,19 @@ def test_it_works_without_namespaces(monkeypatch):
         with new() as box:
             assert (box.run("import os; os.listdir('/tmp')").value, pid_of(box)) == ([], pid)
     launcher.stop()
+
+
+def test_it_works_for_an_ordinary_user(ordinary_user):
+    script = """
+        from fumehood.sandbox.api.pool import Pools, sandbox_of
+        pools, seen = Pools(None, 1, 9), []
+        for _ in range(3):
+            with sandbox_of(pools.session("wasm", "python")) as box:
+                found = box.run("import os; was = os.listdir(); os.makedirs('a/b'); was").value
+                seen.append([box._session.worker.served, found])
+        report(seen)
+    """
+    assert ordinary_user.python(script) == [[0, []], [1, []], [2, []]]
 
 
 def test_threads_share_a_pool_and_get_their_own_answers():

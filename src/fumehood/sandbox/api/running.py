@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.broker.broker import Broker
     from fumehood.sandbox.supervisor.outcome import RunOutcome
     from fumehood.sandbox.supervisor.run import Run
+    from fumehood.sandbox.supervisor.worker import Worker
 
 
 def see_through(session: Session, run: Run) -> Result:
@@ -25,6 +26,7 @@ def see_through(session: Session, run: Run) -> Result:
 
             fields = run_events.start_fields(run.work, run.seconds, session.tier, session.toolbox)
             session._recorder.record("start", **fields)
+        worker = session.worker  # A recovery may put another in its place.
         outcome = session._slot.execute(run)
         session.lost, session.variables_lost = outcome.lost, run.variables_lost
         enforced = []
@@ -42,7 +44,7 @@ def see_through(session: Session, run: Run) -> Result:
             run.notes.append(run.last_refusal)
         for note in () if outcome.stopped_by else run.notes:
             outcome = outcome.with_note(note)
-        result = _result(session, run, outcome)
+        result = _result(session, worker, run, outcome)
         if session._recorder.active:
             for event, fields in run_events.ending(session.policy, outcome, result, enforced):
                 session._recorder.record(event, **fields)
@@ -62,14 +64,14 @@ def see_through(session: Session, run: Run) -> Result:
         raise
 
 
-def _result(session: Session, run: Run, outcome: RunOutcome) -> Result:
+def _result(session: Session, worker: Worker, run: Run, outcome: RunOutcome) -> Result:
     return Result(
         status=outcome.status,
         exit_code=outcome.exit_code,
         stdout_bytes=run.output.whole("stdout"),
         stderr_bytes=run.output.whole("stderr"),
         value=session._vault.for_caller().scrub_data(outcome.value),
-        walls=list(session.worker.walls),
+        walls=list(worker.walls),
         approximate=session.approximate,
         stopped_by=outcome.stopped_by,
         reason=outcome.reason,
@@ -79,7 +81,7 @@ def _result(session: Session, run: Run, outcome: RunOutcome) -> Result:
         recovered=outcome.recovered,
         cpu_time=round(run.cpu_time, 6),
         peak_memory=run.peak_memory,
-        reused_worker=session.worker.spec.reused,
+        reused_worker=worker.spec.reused,
     )
 
 
