@@ -19,7 +19,6 @@ _OUTPUTS = ((1, "stdout", "surrogateescape"), (2, "stderr", "backslashreplace"))
 _READ_AND_APPEND = ("a+", "+a", "a+b", "ab+", "a+t", "at+")
 
 _open, _read = io.open, os.read
-_unused_input: io.TextIOWrapper | None = None  # `sys.stdin`, until a run has read any input.
 
 
 class _Appending(io.FileIO):
@@ -60,9 +59,7 @@ class _Input(io.RawIOBase):
 
 @functools.wraps(_read)
 def read(fd, length, /):
-    global _unused_input
     if descriptors.target(fd) == 0 and length > 0:
-        _unused_input = None
         return wire.ask(op="stdin", size=min(length, _CHUNK))["data"]
     return _read(fd, length)
 
@@ -127,12 +124,8 @@ def _output(number: int, name: str, errors: str) -> io.TextIOWrapper:
 
 
 def _reset_input() -> None:
-    """A new stream costs a fifth of a small run, so one that is as good as new is kept."""
-    global _unused_input
-    kept = _unused_input
-    if outputs.is_broken(kept) or (kept.encoding, kept.errors) != ("utf-8", "surrogateescape"):
-        _unused_input = open(0, encoding="utf-8", errors="surrogateescape", newline="\n")
-    sys.stdin = sys.__stdin__ = _unused_input
+    stream = open(0, encoding="utf-8", errors="surrogateescape", newline="\n")
+    sys.stdin = sys.__stdin__ = stream
 
 
 def flush() -> bool:

@@ -150,6 +150,20 @@ def test_a_run_gets_a_whole_input_whatever_the_last_did_to_its_own(harm):
         assert box.run("sys.stdin.read()", stdin="é").value == "é"
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sys.stdin = io.TextIOWrapper(sys.stdin.buffer)",
+        "sys.stdin.reconfigure(newline=None)",
+        "sys.stdin.read = str",
+    ],
+)
+def test_a_run_gets_a_new_input_even_if_the_last_read_none(change):
+    with Sandbox() as box:
+        assert box.run(f"import io, sys; {change}").ok
+        assert box.run("sys.stdin.read()", stdin="a\r\n").value == "a\r\n"
+
+
 def test_a_module_put_between_runs_can_be_imported():
     with Sandbox() as box:
         assert "No module named 'helper'" in box.run("import helper").stderr
