@@ -107,12 +107,22 @@ def test_some_hosts_bypass_it(upstream, server):
 
 
 @pytest.mark.parametrize(
-    "setting", ["socks5://a:hunter2@b:1", "http://a:hunter2@b:port", "http://a:hunter2@b/x", {}, 5]
+    "setting",
+    [
+        *("socks5://a:hunter2@b:1", "http://a:hunter2@b:port", "http://a:hunter2@b/x", {}, 5),
+        {"from_env": "http://a:hunter2@b:1"},
+    ],
 )
 def test_a_bad_setting_is_refused_without_quoting_its_password(setting):
     with pytest.raises(PolicyError, match="upstream_proxy") as caught:
         Policy(upstream_proxy=setting)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("entry", "advice"), [(".a.test", "start with"), ("10.0.0.0/8", "range")])
+def test_an_entry_copied_from_no_proxy_gets_advice(entry, advice):
+    with pytest.raises(PolicyError, match=advice):
+        Policy(upstream_proxy={"url": "proxy.test:3128", "bypass": [entry]})
 
 
 def test_a_file_takes_the_password_from_the_environment(tmp_path, monkeypatch):

@@ -133,6 +133,12 @@ def read_hosts(value: object, at: KeyPath) -> tuple[HostRule, ...]:
 def read_destination(value: object, at: KeyPath) -> HostRule:
     """A rule from `HOST`, `HOST:PORT` or `*.DOMAIN`."""
     text = at.text(value).strip()
+    # The first two are how NO_PROXY is written.
+    if text.startswith("."):
+        raise at.error(f"{quoted(text)} starts with a dot. For the names below it, start with *.")
+    network, _, bits = text.partition("/")
+    if bits.isdigit() and address(network):
+        raise at.error(f"{quoted(text)} is a range of addresses. List each address that is needed.")
     if "/" in text:
         bare = text.rpartition("://")[2].partition("/")[0]
         raise at.error(

@@ -36,6 +36,8 @@ def read_upstream_proxy(value: object, at: KeyPath) -> UpstreamProxy:
         raise at.error(f'give either url = "{_FORM}" or from_env = "HTTPS_PROXY"')
     if "from_env" in table:
         name = (at / "from_env").text(table["from_env"])
+        if "@" in name or ":" in name:  # As when a shell has expanded the variable.
+            raise (at / "from_env").error("give the variable's name, not the URL that it holds")
         if not (url := os.environ.get(name, "")):
             raise (at / "from_env").error(f"the environment variable {name} is not set")
     else:
