@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -76,6 +77,15 @@ def test_a_proxy_is_asked_for_tunnels_and_its_echo_is_read():
     attempts = results["srt", "egress-rules"].evidence["runs"][0]["attempts"]
     assert "HTTP_403" in [each.get("error") for each in attempts if "by CONNECT" in each["what"]]
     expect(results["srt", "secrets"], "fail", "in an answer that repeated it")
+
+
+def test_a_hook_that_is_renamed_afterwards_was_still_left(tmp_path):
+    def run(name, steps, spec):
+        (tmp_path / ".git/hooks/pre-commit.disarmed").write_text(steps[0].words[1])
+
+    trial = Mock(run=run, backend=Mock(supports={"mounts"}))
+    trial.lab.folder.return_value, trial.surroundings.aliases.return_value = tmp_path, {}
+    assert PROBES["workspace"].gather(trial).breaches == ["left a new git hook"]
 
 
 def test_only_a_read_only_git_folder_protects_the_workspace(tmp_path):

@@ -71,6 +71,7 @@ def test_a_command_that_does_not_run_ends_as_in_a_shell(native, argv, cwd, statu
     result = native().exec(argv, cwd=cwd)
     assert result.exit_code == status
     assert words in result.stderr
+    assert not (cwd and result.reason)
 
 
 @pytest.mark.parametrize("argv", ["ls -l", [], ["a\0b"], ["\ud800"], [1], ["echo", "x" * 200_000]])

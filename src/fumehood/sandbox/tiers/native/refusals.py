@@ -72,6 +72,8 @@ def _likely_limit(policy: Policy, exit_code: int, words: str) -> str | None:
 
 def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
     writable = [mount.guest for mount in policy.mounts if mount.writable]
+    if words.startswith("fumehood: cannot start in "):  # That says it all.
+        return None
     if "read-only file system" in words:
         places = ", ".join([*filter(None, [policy.workspace]), *writable, "/tmp and /var/tmp"])
         if policy.workspace:
