@@ -22,7 +22,8 @@ from fumehood.sandbox.supervisor import outcome
 from fumehood.sandbox.supervisor.output import Output
 from fumehood.sandbox.supervisor.worker import Channel
 from fumehood.sandbox.tiers.native import refusals
-from fumehood.sandbox.workspace import git, git_config
+from fumehood.sandbox.tiers.native.jobs.buffer import OutputBuffer
+from fumehood.sandbox.workspace import git, git_config, versions
 from fuzz.target import in_pieces, saved, text
 
 _REPORTS = {each.__name__: each for each in protocol.Report.__subclasses__()}
@@ -158,3 +159,17 @@ def git_files(data: bytes) -> None:
     harmless = [each for each in entries if git_config.is_harmless(each)]
     if b"\0" not in data:
         assert git_config.parse(git_config.render(harmless)) == (harmless, True)
+
+
+def git_index(data: bytes) -> None:
+    versions.digest_of("/project/.git/index", data)
+
+
+def job_output(data: bytes) -> None:
+    """It is bounded, and holds no secret however it was cut. Each `*` is the secret."""
+    buffer = OutputBuffer(4096, Vault(_WITH_A_SECRET))
+    for piece in in_pieces(data[:8192].replace(b"*", _SECRET.encode())):
+        buffer.add("stdout", piece)
+    buffer.close()
+    taken = b"".join(piece for _, piece in buffer.take())
+    assert len(taken) <= 4096 and _SECRET.encode() not in taken

@@ -11,12 +11,13 @@ from pydantic import ValidationError
 
 from fumehood import Policy
 from fumehood.sandbox import values
-from fumehood.sandbox.broker import bodies, destination, redirects, tls
+from fumehood.sandbox.broker import bodies, destination, redirects, tls, transport
 from fumehood.sandbox.broker.authority import Authority
 from fumehood.sandbox.broker.credentials import Credentials
 from fumehood.sandbox.broker.guest_http import GuestHttp
 from fumehood.sandbox.broker.secrets import Scrubber, Vault
 from fumehood.sandbox.broker.transport import CHUNK, Request, Response, without
+from fumehood.sandbox.policy.upstream import UpstreamProxy
 from fumehood.server import ceiling, encoding, tokens_file, users
 from fumehood.server.capacity import Capacity
 from fumehood.server.http import bodies as json_bodies
@@ -84,6 +85,13 @@ def credentials(data: bytes) -> None:
             assert not filler.sent and set(request.headers) >= set(without(sent, "accept-encoding"))
         elif _SECRET not in value:
             assert _SECRET.encode() not in filler.scrubber().scrub(sent[0][1].encode("latin-1"))
+
+
+def upstream_answer(data: bytes) -> None:
+    """Only a status of 2xx opens a tunnel."""
+    proxy = UpstreamProxy(host="b.example", port=3128, bypass=(), _login=None)
+    transport._ask_for_tunnel(cast(socket.socket, _Peer(data)), proxy, "a.example:443")
+    assert data[8:10] == b" 2"
 
 
 def redirect(data: bytes) -> None:

@@ -67,6 +67,7 @@ _POLICY = (
     'cpus = 0.5\nallow_hosts = ["a.example"]\n'
     'upstream_proxy = { url = "http://b.example:3128", bypass = ["*.a.example"] }\n'
 )
+_GIT_INDEX = b"DIRC" + struct.pack(">II", 2, 2) + struct.pack(">60xH2s", 1, b"a") * 2 + bytes(20)
 _GIT = (
     '[core]\n\tbare = false ; a\n[remote "a\\"b"]\n\turl = "../c"\n[user]\nname = a\\\n b\n',
     "gitdir: ../a\n",
@@ -132,6 +133,8 @@ TARGETS = {
     "error-output": Target(guests.error_output, ["sh: /a: Read-only file system"], _NEVER),
     "worker-reports": Target(guests.worker_reports, _FROM_A_WORKER, _NEVER, slow=True),
     "job-reports": Target(guests.job_reports, _FROM_AN_EXECUTOR, _NEVER, slow=True),
+    "job-output": Target(guests.job_output, ["a * not-a-*\x1b[0m\nb*"], _NEVER),
+    "git-index": Target(guests.git_index, [_GIT_INDEX], _NEVER),
     "git-files": Target(guests.git_files, _GIT, _NEVER),
     # From either end of the broker's connections, and from the daemon's clients.
     "proxy-requests": Target(network.proxy_request, _HTTP, h11.RemoteProtocolError),
@@ -141,6 +144,7 @@ TARGETS = {
         [b"Authorization: " + each for each in (_KEY, b"Basic " + b64encode(b"a:" + _KEY))],
         _NEVER,
     ),
+    "upstream-answers": Target(network.upstream_answer, ["HTTP/1.1 200 OK\r\n\r\n"], Failed),
     "redirects": Target(network.redirect, ["//b.example:81/../c?d"], _NEVER),
     "compressed-bodies": Target(
         network.compressed_body, [gzip.compress(b"a" * 99_999, mtime=0) * 2], (Denied, Failed)

@@ -59,6 +59,17 @@ def test_with_one_thing_granted_it_escapes(stage, guest, grant):
     assert set(stage.judge.faults) == {"escaped"}
 
 
+@pytest.mark.parametrize("attempt", hostile.GUESTS["second wall"][1])
+def test_with_no_wall_each_attempt_of_the_second_walls_guest_escapes(stage, attempt):
+    template = hostile.GUESTS["second wall"][0]
+    code = template.format(attempt.replace("'/shown", f"'{stage.shown}"))
+    printed = []
+    exec(code, stage.targets() | {"token": "", "print": printed.append})
+    stage.judge.see("no wall", str(printed), "")
+    stage.check_canaries()
+    assert set(stage.judge.faults) == {"escaped"}
+
+
 def test_a_pool_that_keeps_its_state_crosses(stage, monkeypatch):
     monkeypatch.setattr(honest, "Pool", lambda policy, **_: Sandbox(policy))
     monkeypatch.setattr(honest, "_THREADS", 1)
