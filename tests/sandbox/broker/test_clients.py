@@ -76,6 +76,15 @@ def test_a_client_sends_the_secret(shell, tls_server, client):
     assert shell(SCRIPTS[client], "java" if client == "java" else None).stdout.strip() == "welcome"
 
 
+def test_a_login_that_fails_for_want_of_the_secret_says_so(native, server):
+    server.routes["/"] = lambda request: request.reply(status=401)
+    box = native(allow_hosts=server.host, secrets={"KEY": {"hosts": server.host, "value": VALUE}})
+    for header, is_withheld in (("X-Api-Key", True), ("Authorization", False)):
+        result = box.exec(["sh", "-c", f'curl -sf -H "{header}: $KEY" {server.url}'])
+        assert not result.ok
+        assert ("only in the header Authorization" in str(result.reason)) == is_withheld
+
+
 def test_requests_and_httpx_send_the_secret(shell, tls_server):
     tls_server.routes["/"] = demanding_the_secret(lambda request: request.reply(b"welcome"))
     libraries = os.path.dirname(os.path.dirname(pytest.importorskip("requests").__file__))

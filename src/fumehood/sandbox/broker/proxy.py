@@ -34,6 +34,7 @@ _TOOL_PATH, _DISPLAY_PATH = "/fumehood/tool", "/fumehood/display"
 # A pause this long shows that a body in chunks is a stream, and not worth waiting for.
 _UPLOAD_PAUSE = 1.0
 _LONGEST_QUOTE = 200
+_LOGIN_REFUSED = (401, 403)
 # A client that has closed its end may still be reading. Its server gets this long for each piece.
 _SILENCE_AFTER_HANG_UP = 10.0
 
@@ -164,9 +165,22 @@ class _Connection:
 
         def act(decision: Decision) -> None:
             with self._broker.places, ExitStack() as stack, self._given_up_with(guest):
-                guest.respond(self._broker.gateway.stream(asked, upload, decision, stack))
+                response = self._broker.gateway.stream(asked, upload, decision, stack)
+                if response.status in _LOGIN_REFUSED:
+                    self._note_withheld(address, response.status, decision)
+                guest.respond(response)
 
         self._decide(guest, asked, act)
+
+    def _note_withheld(self, address: str, status: int, decision: Decision) -> None:
+        """Or the user would take the server's word that the token is wrong."""
+        for secret in self._policy.secrets:
+            if secret.name in decision.facts["secrets_withheld"]:
+                self._broker.note_refusal(
+                    f"{_quoted(address)}: it answered {status} to the placeholder. "
+                    f"secrets.{secret.name} goes only in the header {secret.header}, to its hosts, "
+                    "over HTTPS or to loopback, and not after a redirect to another host."
+                )
 
     def _upload(self, guest: GuestHttp) -> Upload:
         """A small body in chunks is sent with a length, since not every server takes chunks."""
@@ -225,8 +239,7 @@ class _Connection:
             refusal = refusal._with(
                 error=f"{refusal.error}, and nothing in the sandbox listens there"
             )
-        where = str(request.url).partition("?")[0][:_LONGEST_QUOTE]
-        self._broker.note_refusal(f"{printable(where)}: {printable(refusal.error)}")
+        self._broker.note_refusal(f"{_quoted(str(request.url))}: {printable(refusal.error)}")
         if not guest.answered:
             guest.refuse(refusal)
 
@@ -238,6 +251,10 @@ def _answer(guest: GuestHttp, route: Callable[[GuestHttp], None]) -> None:
     except h11.RemoteProtocolError as error:
         if not guest.answered:
             guest.say(400, "Bad Request", f"fumehood: {error}\n".encode())
+
+
+def _quoted(address: str) -> str:
+    return printable(address.partition("?")[0][:_LONGEST_QUOTE])
 
 
 def _parsed(address: str) -> Url | None:
