@@ -1,5 +1,5 @@
 // Loaded into every Node of a native sandbox, by NODE_OPTIONS. Node ignores the proxy variables,
-// so this sends `fetch`, and the default agents of `http` and `https`, through a tunnel instead.
+// so this sends `fetch`, and the agents of `http` and `https`, through a tunnel instead.
 "use strict";
 
 const http = require("node:http");
@@ -57,13 +57,17 @@ function connectForFetch({ protocol, hostname, port, servername }, callback) {
   });
 }
 
-function routeAgent(agent) {
-  const connect = agent.createConnection;
-  agent.createConnection = function (options, callback) {
-    const { host, port, socketPath } = options;
-    if (socketPath || isDirect(host, Number(port))) return connect.call(this, options, callback);
+// On the prototype, since many libraries make an agent of their own to keep connections alive.
+function routeAgents(module) {
+  const connect = module.Agent.prototype.createConnection;
+  module.Agent.prototype.createConnection = function (...given) {
+    const [options, callback] = given;
+    const { host, port, socketPath, socket } = options ?? {};
+    // An agent that brings a socket has made its own tunnel.
+    const canRoute = host && !socketPath && !socket && typeof callback === "function";
+    if (!canRoute || isDirect(host, Number(port))) return connect.apply(this, given);
     tunnel(host, port, (error, socket) => {
-      if (error || this.protocol === "http:") callback(error, socket);
+      if (error || module === http) callback(error, socket);
       else callback(null, connect.call(this, { ...options, socket }));
     });
   };
@@ -88,6 +92,6 @@ function routeFetch(original) {
 
 // With this variable, later versions of Node follow the proxy variables themselves.
 if (!(process.env.NODE_USE_ENV_PROXY && process.allowedNodeEnvironmentFlags.has("--use-env-proxy"))) {
-  [http.globalAgent, https.globalAgent].forEach(routeAgent);
+  [http, https].forEach(routeAgents);
   if (globalThis.fetch) routeFetch(globalThis.fetch);
 }

@@ -66,6 +66,10 @@ SCRIPTS = {
     "wget": 'wget -qO- --header "Authorization: Bearer $KEY" $URL',
     "fetch": f"node -e 'fetch({NODE_ARGUMENTS}).then(r => r.text()).then(console.log)'",
     "https.get": f"node -e 'https.get({NODE_ARGUMENTS}, r => r.pipe(process.stdout))'",
+    "an agent of its own": (
+        "node -e 'https.get(process.env.URL, { agent: new https.Agent(), "
+        "auth: `me:${process.env.KEY}` }, r => r.pipe(process.stdout))'"
+    ),
     "java": JAVA,
 }
 
