@@ -30,7 +30,7 @@ _HANG_SECONDS = 120  # Wall time. A target's own cap is in processor time, and i
 
 
 def _fuzz(target: Target, folder: Path, seconds: float) -> None:
-    """libFuzzer takes the process over. It saves an input that fails, and exits."""
+    """Never returns. libFuzzer saves an input that passes a cap, and we any other that fails."""
     with _instrumented():  # For what is imported only at its first use.
         for seed in target.seeds:
             target.read(seed)
@@ -40,7 +40,12 @@ def _fuzz(target: Target, folder: Path, seconds: float) -> None:
     def one(data: bytes) -> None:
         nonlocal inputs
         inputs += 1
-        target.try_input(data)
+        try:
+            target.try_input(data)
+        except Exception:
+            (folder / "failed-input").write_bytes(data)
+            traceback.print_exc()
+            os._exit(1)
         if clock() > end:
             os.write(1, b"%9d inputs" % inputs)
             os._exit(0)
