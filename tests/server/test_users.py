@@ -7,7 +7,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from fumehood import Policy
 from fumehood.server import tokens_file
+from fumehood.server.capacity import Capacity
+from fumehood.server.team import Team
 from tests.server.daemons import SPIN, refusal
 from tests.server.team import serving, with_token
 from tests.waiting import wait_until
@@ -213,3 +216,19 @@ def test_the_file_is_followed_without_a_restart(tmp_path):
         assert again.http.get("/v1/policy").json()["policy"]["timeout"] == 5
         assert alice.http.get(kept).status_code == 200
         assert "Traceback" not in alice.errors()
+
+
+def test_a_revocation_holds_at_once_whatever_else_was_changed(tmp_path):
+    path = tmp_path / "tokens.toml"
+    tokens = {name: tokens_file.add(str(path), name).encode() for name in ("alice", "bob", "eve")}
+    team = Team(str(path), Policy(), Capacity())
+    # The second new file could get the inode of the one that was read.
+    tokens_file.add(str(path), "carol")
+    tokens_file.revoke(str(path), "bob")
+    assert team.user_of(tokens["bob"]) is None
+
+    eve = team.user_of(tokens["eve"])
+    path.write_text(path.read_text() + "policy.timeout = 9999")
+    tokens_file.revoke(str(path), "eve")
+    assert team.user_of(tokens["eve"]) is None
+    assert eve.revoked and team.stale and team.user_of(tokens["alice"])

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections import defaultdict
+from contextlib import suppress
 
 from fumehood._base.errors import FumehoodError
 from fumehood._base.terminal import neutralise
@@ -25,7 +26,8 @@ class Team:
         """By the digest of their token."""
         self.stale = False
         """Whether the file has changed, and could not be used."""
-        self._tried = self._seen = self._stamp()
+        self._held: int | None = None
+        self._tried = self._seen = self._hold()
         self._load()
 
     def user_of(self, token: bytes) -> User | None:
@@ -33,7 +35,7 @@ class Team:
         # command changes holds from the very next request.
         stamp = self._stamp()
         if stamp and stamp[:1] != self._tried[:1]:
-            self._reload(stamp)
+            self._reload()
         # The time of this look-up could tell of a digest, which does not lead to a token.
         return self._users.get(tokens_file.digest_of(token))
 
@@ -42,31 +44,47 @@ class Team:
         asyncio.get_running_loop().call_later(_LOOK_EVERY, self.watch)
         stamp = self._stamp()
         if stamp != self._tried and stamp == self._seen:
-            self._reload(stamp)
+            self._reload()
         self._seen = stamp
 
-    def _stamp(self) -> tuple[int, ...]:
+    def _stamp(self, descriptor: int | None = None) -> tuple[int, ...]:
         try:
-            status = os.stat(self._path)
+            status = os.stat(self._path if descriptor is None else descriptor)
         except OSError:
             return ()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _reload(self, stamp: tuple[int, ...]) -> None:
-        self._tried = stamp
+    def _hold(self) -> tuple[int, ...]:
+        """Keeps the file open, or the next but one could be given the same inode. Stamps it."""
+        if self._held is not None:
+            os.close(self._held)
+            self._held = None
+        with suppress(OSError):
+            self._held = os.open(self._path, os.O_PATH)
+        return self._stamp(self._held)
+
+    def _reload(self) -> None:
+        self._tried = self._hold()
+        before = list(self._users.values())
         try:
-            ended = self._load()
+            self._load()
         except FumehoodError as error:
             self.stale = True
-            _say(f"{str(error).rstrip('.')}. The last good tokens file STAYS IN FORCE.")
+            words = f"{str(error).rstrip('.')}. The last good tokens file STAYS IN FORCE"
         else:
             self.stale = False
-            note = f"; ended the sessions of {', '.join(ended)}" if ended else ""
-            _say(f"read {self._path} again: {len(self._users)} in force{note}")
+            words = f"read {self._path} again: {len(self._users)} in force"
+        ended = ", ".join(str(user.name) for user in before if user.revoked)
+        _say(f"{words}; ended the sessions of {ended}" if ended else words)
 
-    def _load(self) -> list[str]:
-        """All or nothing. Returns the names of those whose token or ceiling is no longer theirs."""
+    def _load(self) -> None:
+        """All or nothing, except that a token goes even if somebody's policy is refused.
+
+        `fumehood token` does not know the operator's policy, so it could not warn of that.
+        """
         entries = [each for each in tokens_file.load(self._path) if not each.revoked]
+        for digest in self._users.keys() - {each.digest for each in entries}:
+            self._users.pop(digest).revoke()
         ceilings = [
             ceiling.for_user(self._policy, each.name, each.policy, each.at / "policy")
             for each in entries
@@ -89,7 +107,6 @@ class Team:
         for user in before.values():
             user.revoke()
         self._warn_of_shared_folders()
-        return [str(user.name) for user in before.values()]
 
     def _warn_of_shared_folders(self) -> None:
         seen_by: defaultdict[str, list[bool]] = defaultdict(list)
