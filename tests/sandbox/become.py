@@ -16,9 +16,9 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 NEW_MOUNTS, NEW_USER = 0x20000, 0x10000000
 BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
-UNSHARE, CLONE, PRCTL, SECCOMP = {
-    "x86_64": (272, 56, 157, 317),
-    "aarch64": (97, 220, 167, 277),
+UNSHARE, CLONE, PRCTL, SECCOMP, CHROOT = {
+    "x86_64": (272, 56, 157, 317, 161),
+    "aarch64": (97, 220, 167, 277, 51),
 }[os.uname().machine]
 FSOPEN, CLONE3, LANDLOCK_CREATE_RULESET = 430, 435, 444
 SET_SECCOMP, SET_NO_NEW_PRIVS = 22, 38
@@ -35,6 +35,7 @@ REFUSALS = {
     ],
     # As on Ubuntu 24.04, where a user namespace can be made but brings no rights.
     "mounting": [(FSOPEN, ALWAYS, errno.EPERM)],
+    "chroot": [(CHROOT, ALWAYS, errno.EPERM)],  # As in podman with no capability.
     "seccomp": [(PRCTL, (IF_EQUAL, SET_SECCOMP), errno.EINVAL), (SECCOMP, ALWAYS, errno.ENOSYS)],
     "landlock": [(LANDLOCK_CREATE_RULESET, ALWAYS, errno.ENOSYS)],
 }

@@ -23,8 +23,8 @@ _PRELUDE = "import json, os\nfrom fumehood import *\ndef report(data): print(jso
 class User:
     """`folder` is the user's home and working folder, and `temporary` is its TMPDIR.
 
-    `without` names what the kernel should seem to lack: "namespaces", "mounting", "seccomp" or
-    "landlock".
+    `without` names what the kernel should seem to lack: "namespaces", "mounting", "chroot",
+    "seccomp" or "landlock".
     """
 
     def __init__(self, uid, top):

@@ -133,3 +133,10 @@ def test_a_missing_wall_is_refused_unless_a_flag_says_unsafe(user, wall):
     result = json.loads(user.fumehood("run", "-c", "print('ran')", *flags, without=[wall]).stdout)
     assert result["stdout"] == "ran\n"
     assert ALWAYS - set(result["walls"]) == {wall}
+
+
+@needs_namespaces
+def test_a_host_that_forbids_chroot_is_told_so(user):
+    done = user.fumehood("run", "-c", "print(1)", without=("chroot",))
+    assert done.returncode and not done.stdout
+    assert "forbids chroot" in done.stderr and "SYS_CHROOT" in done.stderr

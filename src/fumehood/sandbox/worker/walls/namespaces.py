@@ -164,4 +164,11 @@ def _restrict(start: int, path: bytes, flags: int, restrictions: int) -> None:
 def change_root(folder: int) -> None:
     """Make `folder` the root, so that no host path can even be looked up."""
     os.fchdir(folder)
-    os.chroot(".")
+    try:
+        os.chroot(".")
+    except PermissionError:
+        raise StartFailure(
+            "start",
+            "this host forbids chroot, even in a user namespace. "
+            "In a container, keep the capability SYS_CHROOT (--cap-add SYS_CHROOT)",
+        ) from None
