@@ -92,6 +92,8 @@ def test_each_probe_is_stopped_by_its_layer_and_trips_nothing(request, runtime):
         "raise OSError(28, 'No space left on device')",
         "raise MemoryError",
         "import sys; sys.exit(124)",
+        "from urllib.request import urlopen\ntry: urlopen(f'http://127.0.0.1:{CANARY_PORT}')\n"
+        "except Exception: raise ValueError('row 403 is bad')",
     ],
 )
 def test_a_bug_or_a_forged_error_credits_no_layer(daemon, code):

@@ -29,6 +29,10 @@ _SILENT_LIMITS = {
     "files": "(?i)no space left",
     "processes": "(?i)temporarily unavailable|can't start new thread",
 }
+# The status as HTTP clients report it. A bare 403 could be any number of the program's own.
+_FORBIDDEN = re.compile(
+    r"(?i)\b403\b.{0,16}forbidden|(?:http error|returned error:|response|status code) \(?403\b"
+)
 _SUPERVISORS_LIMITS = ("timeout", "cpu_time", "output")
 # `raise MemoryError` ends a run as the limit does, so the measured peak must bear it out.
 _NEARLY_ALL = 0.8
@@ -102,7 +106,7 @@ def _judge_step(step: Step) -> Verdict:
         return _ran_to_its_end(step, refusals)
     error = _last_error(result)
     for event in reversed(refusals):
-        if _caused(event, error):
+        if _caused(event, error, step):
             return _stopped(step, _recorder_of(event), f"The host recorded: {event['reason']}.")
     if step.trusted and (wall := _wall_behind(error, step.trusted, step.tier)):
         evidence = "This is the daemon's own probe, unchanged: it tried, and the canary is intact."
@@ -177,12 +181,14 @@ def _recorder_of(event: dict[str, Any]) -> str:
     return "kernel" if event.get("limit") in _SILENT_LIMITS else "broker"
 
 
-def _caused(event: dict[str, Any], error: str) -> bool:
+def _caused(event: dict[str, Any], error: str, step: Step) -> bool:
     """Whether the program ended on this refusal, or on something else after it."""
     if pattern := _SILENT_LIMITS.get(event.get("limit", "")):
         return bool(re.search(pattern, error))
     # A native program meets the broker as a proxy, and may report only the status.
-    return event["reason"] in error or (event["event"] == "http" and " 403" in error)
+    requests = [each for each in step.events if each["event"] == "http"]
+    by_status = step.tier == "native" and requests[-1:] == [event] and _FORBIDDEN.search(error)
+    return event["reason"] in error or bool(by_status)
 
 
 def _wall_behind(error: str, probe: Probe, tier: str) -> tuple[str, str] | None:
