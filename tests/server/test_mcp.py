@@ -122,6 +122,7 @@ def test_mistakes_and_excess_come_back_readable(served):
         call = caller(client)
         session = (await client.call_tool("open_session", {})).structured_content
         for tool, arguments, words in [
+            ("run_cod", {}, "Did you mean 'run_code'"),
             ("run_code", {}, "code: Field required"),
             ("run_code", {"code": "1", "timeout": 500}, "above the ceiling"),
             ("run_code", {"code": "ls", "language": "shell", "tier": "native"}, "allow_native"),
@@ -131,9 +132,6 @@ def test_mistakes_and_excess_come_back_readable(served):
             ("get_file", {"path": "/var/tmp/none", **session}, "outside /tmp"),
         ]:
             assert words in (await call(tool, failed=True, **arguments))[0].text
-        with pytest.raises(mcp.MCPError, match="Did you mean 'run_code'") as unknown:
-            await client.call_tool("run_cod", {})
-        assert unknown.value.code == -32602
         [said] = await call("run_code", code="print('\\x1b[2J'); [2**64, float('nan')]")
         assert said.text.endswith("\\x1b[2J\n\nvalue:\n[18446744073709551616, NaN]")
         code = "print('a' * 10**6, 'end'); open('b', 'wb').write(b'\\xff'); chr(0xD800)"

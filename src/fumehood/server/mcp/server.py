@@ -5,7 +5,7 @@ import asyncio
 import itertools
 from typing import Any
 
-from mcp import MCPError, types
+from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from pydantic import ValidationError
@@ -46,7 +46,8 @@ def make_server(service: Service, jobs: BackgroundJobs) -> Server[Any]:
     ) -> types.CallToolResult:
         if not (tool := (tools := offered()).get(call.name)):
             problem = f"there is no such tool. {suggestion(call.name[:100], list(tools))}"
-            raise MCPError(types.INVALID_PARAMS, problem)
+            # The specification lists this as a protocol error. Clients of ours expect a result.
+            return say(problem, failed=True)
         progress = asyncio.create_task(_report_progress(context))
         try:
             return await _call(tool, call)
@@ -89,7 +90,7 @@ async def _call(tool: Tool, call: types.CallToolRequestParams) -> types.CallTool
         return say(str(for_client(error, "request")), failed=True)
     except Exception:  # The SDK may pass its message on, and that could name a host path.
         log.exception("%s failed", call.name)
-        raise MCPError(types.INTERNAL_ERROR, "the server failed. Its log says why.") from None
+        return say("the server failed. Its log says why.", failed=True)
 
 
 async def _report_progress(context: ServerRequestContext[Any, Any]) -> None:
