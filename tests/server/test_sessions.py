@@ -3,6 +3,7 @@
 import asyncio
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -133,6 +134,21 @@ def test_a_dropped_connection_does_not_cost_a_recovering_session(daemon, daemon_
             box.run(code, on_output=drop)
         over.set()
         assert box.run("rows").value == [1]
+
+
+def test_a_run_sent_just_as_another_hangs_up_is_no_conflict(daemon):
+    session = daemon.open(policy={"recover": True})
+    daemon.http.post(f"{session}/run", json={"code": "n = 1"})
+    with daemon.send(f"{session}/run", code=f"n = 2\n{SPIN}") as first:
+        wait_until(lambda: daemon.http.get(session).json()["running"])
+        daemon.process.send_signal(signal.SIGSTOP)  # So that it learns of both at once.
+        try:
+            second = daemon.send(f"{session}/run", code="n")
+            first.close()
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+    with second:
+        assert second.recv(4096).startswith(b"HTTP/1.1 200")
 
 
 def test_cancelling_by_name_stops_that_run_alone_even_before_it_arrives(daemon):

@@ -27,6 +27,8 @@ from fumehood.server.refusal import Refusal, for_client
 
 T = TypeVar("T")
 
+_SECONDS_TO_NOTICE_A_HANG_UP = 0.1
+
 
 @dataclass(frozen=True)
 class SandboxRequest:
@@ -74,6 +76,8 @@ class ClientSession:
 
     async def wait_until_free(self) -> None:
         """A live run is a conflict. One that was stopped is waited for: it may be recovering."""
+        if self._holder:  # Its client may have hung up, just before it asked again.
+            await asyncio.wait([self._holder], timeout=_SECONDS_TO_NOTICE_A_HANG_UP)
         while self._holder:
             if self.job and not self.job.work.cancelled:
                 raise Refusal(
