@@ -52,8 +52,9 @@ def test_a_mistake_of_the_callers_is_named_and_costs_nothing(api):
         box.run(b"1")
     with pytest.raises(SandboxError, match="stdin is text, bytes or a file"):
         box.run("input()", stdin=["a"])
-    with pytest.raises(PolicyError, match="timeout"):
-        box.run("1", timeout=201)
+    for timeout in (201, 0, "soon"):
+        with pytest.raises(PolicyError, match="timeout"):
+            box.run("1", timeout=timeout)
     with pytest.raises(SandboxError, match="native"):
         box.exec(["true"])
     assert value(box, "1") == 1

@@ -15,6 +15,7 @@ from fumehood.sandbox.broker.results import as_data
 from fumehood.sandbox.broker.signatures import BadArguments, by_name
 from fumehood.sandbox.broker.task import BrokerTask, Threads
 from fumehood.sandbox.errors import PolicyError, SandboxError
+from fumehood.sandbox.policy.limits import read_limit
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.supervisor.run import Input
 
@@ -79,6 +80,8 @@ class Callbacks:
         source = Input(stdin)
         path += f"?nonfinite=true&run={name}" if name else "?nonfinite=true"
         request = {key: value for key, value in request.items() if value is not None}
+        if "timeout" in request:  # For the error that a local sandbox would raise.
+            read_limit("timeout", request["timeout"])
         if source.descriptor >= 0:
             request["ask_for_stdin"] = True
         elif data := source.read(1 << 62):
