@@ -8,7 +8,6 @@ import http.client
 import itertools
 import json
 import os
-import secrets
 import socket
 import sys
 import threading
@@ -38,7 +37,8 @@ class Hostile:
         self._bodies = [
             (f"{{{keys}}}".encode(), 413, b"too_large"),
             (_run("len(x)", inputs={"x": "x" * 15_000_000}), 200, b'"value": 15000000'),
-            (b'{"code":"1","inputs":{"x":[' + b"[]," * 5_000_000 + b"[]]}}", 413, b"too_large"),
+            (b'{"code":"1","argv":[' + b"[]," * 5_000_000 + b"[]]}", 413, b"too_large"),
+            (_run("len(x)", inputs={"x": [[]] * 1_000_000}), 200, b'"value": 1000000'),
             (_run("len(x)", inputs={"x": [0.1] * 500_000}), 200, b'"value": 500000'),
             (b"[" * 100_000, 422, b"nested too deeply"),
             (_run("1", **{f"k{n}": 0 for n in range(999)}), 422, b"unknown key"),
@@ -62,15 +62,20 @@ class Hostile:
         self._expect("POST", "/v1/run", *self._bodies[turn % len(self._bodies)])
 
     def others_ids(self, turn: int) -> None:
+        """Each request is for a route that exists, so only its owner keeps it from succeeding."""
         path = self._theirs[turn // 6 % len(self._theirs)]
-        method, target, body = [
-            ("GET", path, b""),
-            ("DELETE", path, b""),
-            ("POST", f"{path}/run", _run("mine = 'crossed'")),
-            ("POST", f"{path}/cancel", b""),
-            ("GET", f"{path}/file?path=/tmp/left", b""),
-            ("POST", f"/v1/answers/{secrets.token_hex(16)}", b"{}"),
-        ][turn % 6]
+        name = path.rpartition("/")[2]
+        requests = [("GET", path, b""), ("DELETE", path, b"")]
+        if path.startswith("/v1/snapshots/"):
+            requests.append(("POST", "/v1/run", _run("mine", start=name)))
+        else:
+            requests += [
+                ("POST", f"{path}/run", _run("mine = 'crossed'")),
+                ("POST", f"{path}/cancel", b""),
+                ("GET", f"{path}/files", b""),
+                ("POST", f"{path}/fork", b""),
+            ]
+        method, target, body = requests[turn % len(requests)]
         self._expect(method, target, body, 404, b"not_found")
 
     def sessions(self, turn: int) -> None:

@@ -22,6 +22,7 @@ from fumehood.server import ceiling, encoding, tokens_file, users
 from fumehood.server.capacity import Capacity
 from fumehood.server.http import bodies as json_bodies
 from fumehood.server.http import models
+from fumehood.server.http.json_reader import JsonReader
 from fuzz.target import in_pieces, saved, text
 
 _CEILING = Policy(allow_hosts=["a.example"], env={"A": "b"}, tools={"add": {}})
@@ -119,7 +120,7 @@ def tokens(data: bytes) -> None:
 def daemon_body(data: bytes) -> None:
     """Whatever a client asks for, its policy is within the ceiling."""
     with users.acting_as(_USER):
-        document = asyncio.run(json_bodies._parse(data, lambda size: None))
+        document = asyncio.run(json_bodies.parse(data, lambda size: None))
     for model in (models.Run, models.SessionOpening, models.Exec, models.Answer):
         with contextlib.suppress(ValidationError):
             if asked := getattr(model.model_validate(document), "policy", None):
@@ -127,6 +128,18 @@ def daemon_body(data: bytes) -> None:
                 assert policy.timeout <= _CEILING.timeout and policy.memory <= _CEILING.memory
                 assert all(_CEILING.allow_hosts[0].includes(each) for each in policy.allow_hosts)
                 assert not policy.mounts
+
+
+def large_body(data: bytes) -> None:
+    """The daemon's own reader of JSON agrees with the library's."""
+    reader = JsonReader(data, lambda: None)
+    written = "".join(reader.parts())
+    reader.finish()
+    try:
+        expected = json.loads(data)
+    except ValueError as error:
+        raise AssertionError("it took what is not JSON") from error
+    assert values.encode(json.loads(written)) == values.encode(expected)
 
 
 def daemon_answer(data: bytes) -> None:

@@ -155,6 +155,7 @@ TARGETS = {
         _json(_BODY, {"argv": ["a"], "env": {"A": "b"}}, {"labels": {"a": "b"}}, {"value": [1]}),
         (Refusal, FumehoodError),
     ),
+    "daemon-large-bodies": Target(network.large_body, _json(_BODY), ValueError),
     "daemon-answers": Target(network.daemon_answer, _json(_BODY), ValueError),
     # From users.
     "tokens-file": Target(network.tokens, [_TOKENS]),

@@ -1,6 +1,7 @@
 """Requests that would stall the daemon or swell it, and the parts that keep them from that."""
 
 import asyncio
+import decimal
 import json
 import socket
 import threading
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from fumehood import Policy, Result
 from fumehood._base import proc
 from fumehood.sandbox import values
-from fumehood.server import encoding, priority, users
+from fumehood.server import encoding, priority, showing, users
 from fumehood.server.capacity import Capacity
 from fumehood.server.pacing import Pace
 from fumehood.server.queue import Job, Queue
@@ -53,8 +54,10 @@ def user(name="someone", **capacity):
         pytest.param(lambda: f"{{{keys(MANY)}}}", 413, id="unknown keys"),
         pytest.param(lambda: f'{{"code":"","policy":{{{keys(1001)}}}}}', 413, id="a policy"),
         pytest.param(lambda: json.dumps({"code": "", "argv": [0] * 10_001}), 413, id="wrong items"),
-        pytest.param(lambda: f'{{"inputs":{{"x":[{"[]," * 4 * MANY}0]}}}}', 413, id="lists"),
-        pytest.param(lambda: "[" * 10 * MANY, 413, id="depth"),
+        pytest.param(lambda: f'{{"argv":[{"[]," * 4 * MANY}0]}}', 413, id="lists"),
+        pytest.param(lambda: json.dumps({"argv": ["a"] * 220_000}), 413, id="words"),
+        pytest.param(lambda: f'{{"inputs":{{{keys(MANY)}}}}}', 413, id="names"),
+        pytest.param(lambda: "[" * 10 * MANY, 422, id="depth"),
         pytest.param(lambda: "[" * 100_000, 422, id="less depth"),
         pytest.param(
             lambda: f'{{"code":"","inputs":{{"x":{"[" * 600}{"]" * 600}}}}}', 422, id="deep"
@@ -86,13 +89,51 @@ def test_every_route_bounds_its_json(daemon):
     assert len(routes) > 5
     for method, path in [*routes, ("post", "/demo/run")]:
         assert daemon.http.request(method, path, content=body).status_code == 413, path
-    assert daemon.http.post("/mcp", content=f"{{{keys(10_000)}}}").status_code == 413
+    assert daemon.http.post("/mcp", content=f"{{{keys(10_001)}}}").status_code == 413
 
 
 def test_large_data_within_the_limits_arrives_whole(daemon):
     inputs = {"numbers": list(range(50_000)), "text": '\\",[{:' * 400_000}
     code = "[sum(numbers), len(text), text[-6:]]"
     assert daemon.run(code, inputs=inputs).json()["value"] == [1249975000, 2_400_000, '\\",[{:']
+
+
+@pytest.mark.parametrize(
+    "rows", [["ab"] * 1_100_000, [{"id": 1, "tags": [None]}] * 150_000], ids=["text", "records"]
+)
+def test_many_small_items_are_taken_in_little_memory(daemon, rows):
+    content = values.encode({"code": "[len(rows), rows[-1]]", "inputs": {"rows": rows}})
+    answer, grown = growth(daemon, lambda: daemon.http.post("/v1/run", content=content))
+    assert answer.json()["value"] == [len(rows), rows[-1]]
+    assert grown < 12 + 5 * len(content) / 2**20
+
+
+def test_a_large_file_is_never_held_whole():
+    pytest.importorskip("mcp")
+    with Served("--disk", "200M", command=("mcp", "--http", "--port", "0")) as daemon:
+
+        def call(tool, **arguments):
+            request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+            request["params"] = {"name": tool, "arguments": arguments}
+            accept = {"Accept": "application/json, text/event-stream"}
+            answer = daemon.http.post("/mcp", json=request, headers=accept)
+            return json.loads(answer.text.partition("data: ")[2])["result"]
+
+        def fetch():
+            made = call("run_code", code="open('a.png', 'w').truncate(100 << 20)", **session)
+            assert "Not shown" in made["content"][-1]["text"]
+            assert "over the limit" in str(call("get_file", path="a.png", **session))
+            with daemon.http.stream(
+                "GET", f"/v1/sessions/{session['session_id']}/file?path=a.png"
+            ) as answer:
+                return sum(map(len, answer.iter_bytes()))
+
+        session = call("open_session")["structuredContent"]
+        size, grown = growth(daemon, fetch)
+        assert (size, grown < 40) == (100 << 20, True)
+        call("run_code", code="open('t', 'w').write('€' * 87_380 + 'abc' + 'é' * 10**5)", **session)
+        page, rest = call("get_file", path="t", offset=87_379, **session)["content"]
+        assert page["text"] == "€abc" + "é" * 19_996 and "80004 more" in rest["text"]
 
 
 def test_a_tools_answer_over_its_limit_is_refused_as_usual(daemon):
@@ -168,6 +209,20 @@ def test_a_result_is_the_same_wherever_its_output_is_cut(end, before, value):
     printed = b"x" * (encoding._SLICE - before) + end
     result = Result(**fields | {"stdout_bytes": printed, "displays": [{"image/png": end}]})
     assert b"".join(encoding.pieces(result)).decode() == json.dumps(result.to_dict())
+
+
+def test_a_long_integer_written_in_pieces_has_every_digit():
+    for number in (0, -7, 10**2000 - 1, 10**2000, -(10**6000) - 5, 7**9000):
+        assert showing.value_text(number) == str(decimal.Decimal(number))
+
+
+def test_mcp_writes_a_result_off_the_event_loop(monkeypatch):
+    pytest.importorskip("mcp")
+    from fumehood.server.mcp import content, tools
+
+    monkeypatch.setattr(content, "of_result", lambda *_, **__: threading.current_thread())
+    with users.acting_as(user()):
+        assert asyncio.run(tools._shown(None, in_session=False)) is not threading.current_thread()
 
 
 def test_only_one_who_is_ahead_of_an_active_user_waits(monkeypatch):

@@ -125,7 +125,10 @@ class Command(Work):
 def as_shell_command(program: Program) -> Command:
     for name, value in program.inputs.items():
         if not isinstance(value, str | int | float):
-            raise SandboxError(f"the input {name} becomes a shell variable, so it must be text")
+            raise SandboxError(
+                f"the input {name} becomes a shell variable, so it must be text, "
+                f"of under {format_size(_LONGEST_WORD)}"
+            )
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     variables = {name: str(value) for name, value in program.inputs.items()}
     return Command([shell, "-c", program.code], env=variables)

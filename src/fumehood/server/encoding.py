@@ -31,6 +31,13 @@ class _Text:
     slices: Iterable[str]
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """A client's data, as `values.encode` would write it. Parsed, it could be far larger."""
+
+    json: bytes
+
+
 class ClientProgram(Program):
     """Its inputs may be large, and the daemon has others to serve while they are written."""
 
@@ -83,6 +90,8 @@ def _parts(top: object, simple: Callable[[object], str], comma: str, colon: str)
                 for each in _slices(value) if isinstance(value, str) else value.slices:
                     yield quote(each)[1:-1]
                 yield '"'
+            elif isinstance(value, Encoded):
+                yield from (each.decode() for each in _slices(value.json))
             elif inner := _opened(value):
                 if len(open_ones) > values.DEEPEST_SENT + 2:  # The top, and the request itself.
                     raise ValueError("it is nested too deeply")

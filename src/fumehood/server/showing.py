@@ -1,10 +1,11 @@
 """A guest's values and images as the demo and the MCP server show them."""
 
-import decimal
 import json
 import re
 
 _LONGEST_DECIMAL_BITS = 200_000  # Writing digits takes quadratic time.
+_DIGITS_AT_A_TIME = 2000
+_PIECE = 10**_DIGITS_AT_A_TIME
 _IMAGE_STARTS = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -20,10 +21,19 @@ def value_text(value: object) -> str:
     if isinstance(value, dict):
         pairs = (f"{value_text(key)}: {value_text(each)}" for key, each in value.items())
         return f"{{{', '.join(pairs)}}}"
-    if type(value) is int:  # `str` refuses over 4,300 digits.
+    if type(value) is int:
         too_long = value.bit_length() > _LONGEST_DECIMAL_BITS
-        return hex(value) if too_long else str(decimal.Decimal(value))
+        return hex(value) if too_long else _decimal(value)
     return repr(value) if isinstance(value, bytes) else json.dumps(value, ensure_ascii=False)
+
+
+def _decimal(number: int) -> str:
+    """In pieces: `str` refuses over 4,300 digits, and one long step would stop other threads."""
+    rest, pieces = abs(number), []
+    while rest >= _PIECE:
+        rest, low = divmod(rest, _PIECE)
+        pieces.append(str(low).zfill(_DIGITS_AT_A_TIME))
+    return "-" * (number < 0) + str(rest) + "".join(reversed(pieces))
 
 
 def image_type(data: bytes) -> str | None:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from fumehood._base.units import format_size
 from fumehood.sandbox.policy.model import Policy
 from fumehood.server.capacity import Capacity
 from fumehood.server.pacing import Pace
@@ -47,6 +48,11 @@ class User:
             yield
         finally:
             self.unread -= size
+
+    def check_room_for_answers(self) -> None:
+        if self.unread > self.room_for_bodies:
+            limit = self.at_limit(f"{format_size(self.room_for_bodies)} of unread answers")
+            raise Refusal("full", f"{limit}. Read those first.")
 
     def check_not_revoked(self) -> None:
         if self.revoked:

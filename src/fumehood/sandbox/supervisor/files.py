@@ -18,6 +18,8 @@ from fumehood.sandbox.protocol import NativeSpec
 from fumehood.sandbox.supervisor.worker import Worker
 
 if TYPE_CHECKING:
+    from typing import BinaryIO
+
     from fumehood.sandbox.workspace.interface import Workspace
 
 GuestPath = str | os.PathLike[str]
@@ -55,6 +57,15 @@ class Files:
                 raise
 
     def get(self, path: GuestPath) -> bytes:
+        file, size = self.open(path)
+        try:
+            with file:
+                return file.read(size)
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}", error.errno) from None
+
+    def open(self, path: GuestPath) -> tuple[BinaryIO, int]:
+        """For reading, with its size. Read no more than that, since a guest can make it grow."""
         with self._locate(path, "read") as (folder, name):
             descriptor = os.open(name, os.O_RDONLY | _OPEN_FILE, dir_fd=folder)
             try:
@@ -64,10 +75,10 @@ class Files:
                     raise OSError(number, "it is not a regular file")
                 if status.st_size > self._policy.disk:  # It may be sparse.
                     raise self._too_large()
-                with open(descriptor, "rb", closefd=False) as file:
-                    return file.read(status.st_size)
-            finally:
+            except BaseException:
                 os.close(descriptor)
+                raise
+            return open(descriptor, "rb"), status.st_size
 
     def listing(self, path: GuestPath) -> list[str]:
         top = "/".join(["", *_parts(path, self._start)])

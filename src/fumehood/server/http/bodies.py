@@ -1,13 +1,14 @@
 """A request's JSON, read in bounded time and memory.
 
-Parsed, `[],` takes twenty times its size, and every unknown key becomes an error object. So a body
-is measured before it is parsed, and its shape is bounded before pydantic sees it.
+A client's own data may be as large as the body, so it is passed on as JSON and never held parsed.
+The rest is bounded before pydantic sees it, since every unknown key becomes an error object.
 """
 
 import asyncio
+import io
 import json
-from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any
 
 from fastapi.routing import APIRoute
 from starlette.requests import Request
@@ -15,27 +16,21 @@ from starlette.responses import Response
 
 from fumehood._base.tables import MOST_ENTRIES
 from fumehood._base.units import format_size
+from fumehood.sandbox.work import LARGEST
 from fumehood.server import users
+from fumehood.server.encoding import Encoded
+from fumehood.server.http.json_reader import JsonReader, TooDeep
 from fumehood.server.pacing import ThreadMeter
 from fumehood.server.refusal import Refusal
 
 # The keys of a request that hold a client's own data. All others are settings.
 _DATA_KEYS = ("inputs", "value")
 _MOST_SETTINGS = 10_000
-_MOST_SETTINGS_TEXT = 2 << 20  # As much as Linux usually lets a program be given.
-_BODY_BYTES_PER_ITEM = 16
-# Parsed, a list, an object or a key takes about as much memory as this many numbers.
-_ITEMS_PER_CONTAINER = 4
-_MEMORY_PER_ITEM = 32
+# As much as Linux usually lets a program be given, and what it adds to that for each word.
+_MOST_SETTINGS_TEXT, _BYTES_PER_WORD = 2 << 20, 9
+_MOST_WORDS = _MOST_SETTINGS_TEXT // _BYTES_PER_WORD
 _PARSED_ON_THE_LOOP = 1 << 13
-_SLICE = 1 << 16
-_DIGITS_BETWEEN_RESTS = 1 << 13
-
-
-class _Measure(NamedTuple):
-    items: int
-    bare: int
-    """The characters outside strings."""
+_LONGEST_PARSED_INPUT = 1 << 20  # More than a shell variable can be, even if it is all escapes.
 
 
 class BoundedRoute(APIRoute):
@@ -46,7 +41,7 @@ class BoundedRoute(APIRoute):
 
         async def parse_first(request: Request) -> Response:
             if self.body_field and await request.body():
-                request._json = await _parse(request._body, request.scope["fumehood.hold"])
+                request._json = await parse(request._body, request.scope["fumehood.hold"])
                 request._body = b"parsed"  # FastAPI asks only whether there is one.
             return await handle(request)
 
@@ -56,73 +51,107 @@ class BoundedRoute(APIRoute):
 async def check_settings_only(body: bytes) -> None:
     """For a body that a library will parse on the event loop. It may hold long text."""
     if len(body) > _PARSED_ON_THE_LOOP:
-        _, (items, bare) = await asyncio.to_thread(_measure, body)
-        if max(items, bare // _BODY_BYTES_PER_ITEM) > _MOST_SETTINGS:
+        await asyncio.to_thread(_explained, lambda: _LargeBody(body).skip())
+
+
+async def parse(body: bytes, hold: Callable[[int], None]) -> Any:
+    """`hold` sets memory aside in the user's share, or refuses."""
+    if len(body) <= _PARSED_ON_THE_LOOP:
+        return _explained(lambda: json.loads(body))
+    large = _LargeBody(body)
+    document = await asyncio.to_thread(_explained, large.read)
+    hold(max(large.kept - len(body), 0))
+    return document
+
+
+class _LargeBody:
+    """Read in a thread."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body, self._user = body, users.current()
+        # The reader counts roughly. `_check_settings` has the last word.
+        self._most_items = 3 * _MOST_SETTINGS
+        self._words_left = _MOST_WORDS
+        self.kept = 0
+        """The bytes of its data, as the guest will be sent them."""
+
+    def read(self) -> object:
+        reader = self._open()
+        if reader.peek() != "{":
+            document = self._setting(reader)
+        else:
+            document = {key: self._member(reader, key) for key in self._keys(reader)}
+        reader.finish()
+        return document
+
+    def skip(self) -> None:
+        self._most_items = _MOST_SETTINGS
+        for _ in (reader := self._open()).parts():
+            self._check_count(reader)
+
+    def _open(self) -> JsonReader:
+        return JsonReader(self._body, ThreadMeter(self._user.pace).rest)
+
+    def _member(self, reader: JsonReader, key: str) -> object:
+        if key == "value" and reader.peek() in ("[", "{"):
+            before = reader.items
+            data = self._data(reader)
+            return data if reader.items - before > _MOST_SETTINGS else json.loads(data.json)
+        if key == "argv":
+            self._most_items += self._words_left
+            before, words = reader.items, self._setting(reader)
+            self._most_items -= max(self._words_left - (reader.items - before), 0)
+            self._words_left = 0
+            return words
+        if reader.peek() != "{":
+            return self._setting(reader)
+        read = self._input if key == "inputs" else self._setting
+        return {name: read(reader) for name in self._keys(reader)}
+
+    def _input(self, reader: JsonReader) -> object:
+        """Text and numbers are parsed, since they may become a shell's variables."""
+        data = self._data(reader)
+        unparsed = data.json.startswith((b"[", b"{")) or len(data.json) > _LONGEST_PARSED_INPUT
+        return data if unparsed else json.loads(data.json)
+
+    def _data(self, reader: JsonReader) -> Encoded:
+        written, before = io.BytesIO(), reader.items
+        most = max(LARGEST, self._user.share.body)
+        for part in reader.parts():
+            self.kept += written.write(part.encode())
+            if self.kept > most:  # Outside ASCII, text grows as it is written again.
+                limit = f"over the limit of {format_size(most)}, as JSON"
+                raise Refusal("request", f"the data is {limit}. Pass large data as a file.")
+        self._most_items += reader.items - before
+        return Encoded(written.getvalue())
+
+    def _setting(self, reader: JsonReader) -> object:
+        if reader.peek() == '"':
+            return reader.text()
+        parts, size = [], 0
+        for part in reader.parts():
+            parts.append(part)
+            if (size := size + len(part)) > LARGEST:
+                raise _too_many_settings()
+            self._check_count(reader)
+        return json.loads("".join(parts))
+
+    def _keys(self, reader: JsonReader) -> Iterator[str]:
+        for key in reader.keys():  # noqa: SIM118
+            self._check_count(reader)
+            yield key
+
+    def _check_count(self, reader: JsonReader) -> None:
+        if reader.items > self._most_items:
             raise _too_many_settings()
 
 
-async def _parse(body: bytes, hold: Callable[[int], None]) -> Any:
-    """`hold` sets memory aside in the user's share, or refuses."""
-    if len(body) <= _PARSED_ON_THE_LOOP:
-        return _load(body)
-    text, (items, _) = await asyncio.to_thread(_measure, body)
-    if items > (most := max(users.current().share.body // _BODY_BYTES_PER_ITEM, _MOST_SETTINGS)):
-        raise Refusal(
-            "too_large",
-            f"the request holds over {most} items, where a list, an object or a key counts as "
-            f"{_ITEMS_PER_CONTAINER}. Send large data as text, or as a file.",
-        )
-    hold(items * _MEMORY_PER_ITEM)
-    return await asyncio.to_thread(_load_politely, text)
-
-
-def _measure(body: bytes) -> tuple[str, _Measure]:
-    """Counts what stands outside strings, a slice at a time. It need not be valid JSON."""
-    meter = ThreadMeter(users.current().pace)
+def _explained(load: Callable[[], Any]) -> Any:
     try:
-        text = body.decode(json.detect_encoding(body), "surrogatepass")
-    except UnicodeError:
-        raise _unreadable() from None
-    items = bare = inside = 0
-    escape = ""
-    for start in range(0, len(text), _SLICE):
-        piece = (escape + text[start : start + _SLICE]).replace("\\\\", "").replace('\\"', "")
-        escape = "\\" if piece.endswith("\\") else ""
-        parts = piece.split('"')
-        outside = "".join(parts[inside::2])
-        inside = (inside + len(parts) - 1) % 2
-        items += outside.count(",") + (_ITEMS_PER_CONTAINER - 1) * sum(map(outside.count, "[{:"))
-        bare += len(outside)
-        meter.rest()
-    return text, _Measure(items, bare)
-
-
-def _load_politely(text: str) -> Any:
-    """The C parser keeps the interpreter lock, except while it calls Python code such as this."""
-    meter, digits = ThreadMeter(users.current().pace), 0
-
-    def number(kind: Callable[[str], object]) -> Callable[[str], object]:
-        def read(written: str) -> object:
-            nonlocal digits
-            if (digits := digits + len(written)) > _DIGITS_BETWEEN_RESTS:
-                digits = 0
-                meter.rest()
-            return kind(written)
-
-        return read
-
-    try:
-        return _load(text, parse_int=number(int), parse_float=number(float))
-    finally:
-        meter.rest()
-
-
-def _load(text: str | bytes, **hooks: Any) -> Any:
-    try:
-        document = json.loads(text, **hooks)
+        document = load()
     except json.JSONDecodeError as error:
         problem = Refusal("request", f"the body is not JSON: {error.msg}")
-    except (UnicodeError, RecursionError):
+    except (UnicodeError, RecursionError, TooDeep):
         problem = _unreadable()
     except ValueError:
         problem = Refusal("request", "the body holds a number with too many digits")
@@ -152,7 +181,14 @@ def _check_settings(document: object) -> None:
             for key, each in value.items():
                 top, is_text = value is document, isinstance(each, str)
                 free = (top and key in _DATA_KEYS) or (is_text and (top or key == "$bytes"))
+                if top and key == "argv" and _is_words(each):
+                    free, text = True, text + sum(map(len, each)) + _BYTES_PER_WORD * len(each)
                 unseen += [key] if free else [key, each]
+
+
+def _is_words(value: object) -> bool:
+    """These cause no error objects, so there may be as many as a program can be given."""
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
 def _too_many_settings() -> Refusal:

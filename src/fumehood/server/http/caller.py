@@ -16,7 +16,7 @@ from fumehood.sandbox.broker.signatures import BadArguments, Parameters, Tool
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.snapshots.snapshot import Snapshot, state_of
 from fumehood.server import ceiling, users
-from fumehood.server.encoding import encode_up_to
+from fumehood.server.encoding import Encoded, encode_up_to
 from fumehood.server.http.models import Answer, Opening, Signature
 from fumehood.server.http.stream import Stream
 from fumehood.server.owned import Owned
@@ -166,7 +166,7 @@ class Caller:
         if answer.error is not None:
             raise (BadArguments if answer.bad_arguments else ClientError)(answer.error)
         value, limit = answer.value, self._policy.tool_size
-        if not isinstance(value, list | dict):
+        if not isinstance(value, list | dict | Encoded):
             return value
         if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$bytes"), str):
             return values.from_json(value)

@@ -1,6 +1,7 @@
 """What every request passes first: its Host and Origin, its token, its user's share, its size."""
 
 import asyncio
+import io
 import ipaddress
 import re
 from collections.abc import Collection
@@ -162,16 +163,15 @@ class _Exchange:
         user.held, self._held = user.held + size, self._held + size
 
     async def _read_body(self) -> bytes | None:
-        pieces, size, pace = [], 0, self._user.pace
+        body, pace = io.BytesIO(), self._user.pace
         try:
             async with asyncio.timeout(_BODY_SECONDS) as patience:
                 while (message := await self._receive())["type"] == "http.request":
-                    pieces.append(message.get("body", b""))
-                    pace.charge(len(pieces[-1]) * SECONDS_PER_BYTE)
-                    if (size := size + len(pieces[-1])) > self._user.share.body:
+                    pace.charge(body.write(message.get("body", b"")) * SECONDS_PER_BYTE)
+                    if body.tell() > self._user.share.body:
                         raise self._too_large()
                     if not message.get("more_body"):
-                        return b"".join(pieces)
+                        return body.getvalue()
                     if pace.delay():  # That wait is our doing, so it is off the client's clock.
                         clock = asyncio.get_running_loop().time
                         left = (patience.when() or 0) - clock()
@@ -201,10 +201,11 @@ class _Exchange:
 
     def _check_room_for_answer(self, size: int) -> None:
         """Only a GET can be refused this late: it has changed nothing."""
-        user = self._user
-        if size > _SMALL and user.unread > user.room_for_bodies and self._scope["method"] == "GET":
-            limit = user.at_limit(f"{format_size(user.room_for_bodies)} of unread answers")
-            raise _NotServed("full", f"{limit}. Read those first.")
+        if size > _SMALL and self._scope["method"] == "GET":
+            try:
+                self._user.check_room_for_answers()
+            except Refusal as refusal:
+                raise _NotServed(refusal.kind, str(refusal)) from None
 
     def _too_large(self) -> Refusal:
         limit = format_size(self._user.share.body)

@@ -12,6 +12,7 @@ from fumehood.server.background import BackgroundJobs
 from fumehood.server.http import jobs, models
 from fumehood.server.http.answers import NO_CONTENT, document
 from fumehood.server.http.caller import Callers
+from fumehood.server.http.downloads import download
 from fumehood.server.http.job_routes import add_job_routes
 from fumehood.server.http.lasting import BINARY, RAW_BODY
 from fumehood.server.http.port_routes import add_port_routes
@@ -72,8 +73,7 @@ def _add_files(app: FastAPI, service: Service) -> None:
     )
     async def get_file(id: str, path: GuestPath) -> Response:
         """Read a file. No link is followed."""
-        data = await service.on_files(service.session(id).box.files.get, path)
-        return Response(data, media_type="application/octet-stream")
+        return await download(service, service.session(id), path)
 
     @app.put(
         "/v1/sessions/{id}/file",

@@ -1,8 +1,11 @@
 """Results and files as a model can take them in: short text, and images as images."""
 
 import base64
+import codecs
 import hashlib
 import json
+from collections.abc import Iterator
+from typing import BinaryIO
 from urllib.parse import quote
 
 from mcp import types
@@ -13,13 +16,15 @@ from fumehood.sandbox.api.session import Session
 from fumehood.sandbox.errors import FileError
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.supervisor.displays import as_text
-from fumehood.server import showing
+from fumehood.server import showing, users
+from fumehood.server.pacing import ThreadMeter
 from fumehood.server.refusal import Refusal
 
 Content = list[types.ContentBlock]
 
 LONGEST_TEXT = 20_000
 LARGEST_BINARY = 3 << 20
+_SLICE = 1 << 18
 _MOST_IMAGES = 4
 _MOST_LOOKED_AT = 64
 _IMAGE_NAMES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -83,13 +88,16 @@ def _of_displays(result: Result) -> Content:
     return [text(f"displays:\n{shorten(chr(10).join(words))}")] * bool(words) + pictures
 
 
-def of_file(path: str, data: bytes, offset: int) -> Content:
-    if picture := _image(data):
-        return [picture]
-    if (whole := _as_text(data)) is not None:
-        end = offset + LONGEST_TEXT
-        rest = [text(f"[{len(whole) - end} more characters. Go on with offset={end}.]")]
-        return [text(whole[offset:end]), *(rest if len(whole) > end else [])]
+def of_file(box: Session, path: str, offset: int) -> Content:
+    """Blocks. The file can be as large as `disk`, so it is never in memory whole."""
+    file, size = box.files.open(path)
+    with file:
+        data = file.read(min(size, LARGEST_BINARY + 1))
+        if picture := _image(data):
+            return [picture]
+        file.seek(0)
+        if page := _page_of_text(_slices(file, size), offset):
+            return page
     if len(data) > LARGEST_BINARY:
         limit = format_size(LARGEST_BINARY)
         raise Refusal("too_large", f"{path} is over the limit of {limit} for a binary file")
@@ -114,9 +122,11 @@ def new_images(box: Session, shown: dict[str, bytes]) -> Content:
     # Those not met before come first, in case there are too many to look at.
     for path in sorted(paths, key=lambda each: each in shown)[:_MOST_LOOKED_AT]:
         try:
-            data = box.files.get(path)
+            file, size = box.files.open(path)
         except FileError:
             continue
+        with file:
+            data = file.read(min(size, LARGEST_BINARY + 1))
         if shown.get(path) == (latest := digest(data)):
             continue
         shown[path] = latest
@@ -131,7 +141,8 @@ def new_images(box: Session, shown: dict[str, bytes]) -> Content:
 
 
 def digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()
+    """Of its start alone, if it is too large to be shown."""
+    return hashlib.sha256(data[: LARGEST_BINARY + 1]).digest()
 
 
 def _image(data: bytes) -> types.ImageContent | None:
@@ -140,8 +151,23 @@ def _image(data: bytes) -> types.ImageContent | None:
     return types.ImageContent(type="image", data=base64.b64encode(data).decode(), mime_type=kind)
 
 
-def _as_text(data: bytes) -> str | None:
+def _slices(file: BinaryIO, size: int) -> Iterator[bytes]:
+    meter = ThreadMeter(users.current().pace)
+    for start in range(0, size, _SLICE):
+        yield file.read(min(size - start, _SLICE))
+        meter.rest()
+
+
+def _page_of_text(slices: Iterator[bytes], offset: int) -> Content | None:
+    """None unless all of it is text."""
+    page, length, end = [], 0, offset + LONGEST_TEXT
     try:
-        return None if b"\0" in data else data.decode()
+        for piece in codecs.iterdecode(slices, "utf-8"):
+            if "\0" in piece:
+                return None
+            page.append(piece[max(offset - length, 0) : max(end - length, 0)])
+            length += len(piece)
     except UnicodeError:
         return None
+    rest = [text(f"[{length - end} more characters. Go on with offset={end}.]")]
+    return [text("".join(page)), *(rest if length > end else [])]

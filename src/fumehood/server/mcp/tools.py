@@ -1,5 +1,6 @@
 """The tools that run code, and keep sessions and files."""
 
+import asyncio
 import base64
 import posixpath
 
@@ -9,12 +10,13 @@ from fumehood._base.units import format_size
 from fumehood.sandbox.policy import ARGUMENTS
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.work import Program, as_shell_command
-from fumehood.server import ceiling
+from fumehood.server import ceiling, users
 from fumehood.server.mcp import arguments, content
 from fumehood.server.mcp.briefing import describe_run
 from fumehood.server.mcp.content import say, structured
 from fumehood.server.mcp.notes import Notes, find_session
 from fumehood.server.mcp.tool import Tool
+from fumehood.server.pacing import ThreadMeter
 from fumehood.server.queue import Job
 from fumehood.server.refusal import Refusal
 from fumehood.server.service import SandboxRequest, Service
@@ -83,7 +85,7 @@ class SandboxTools:
             language = asked.language or "python"
             order = SandboxRequest(self._policy, language, _tier_for(language, asked.tier))
             result, images = await self._run_alone(order, job)
-            shown = content.of_result(result, in_session=False)
+            shown = await _shown(result, in_session=False)
             return types.CallToolResult(content=shown + images, is_error=not result.ok)
         session, notes = find_session(self._service, asked.session_id)
         tier, language = session.order.tier, asked.language or notes.language
@@ -95,7 +97,7 @@ class SandboxTools:
             job.work = as_shell_command(program)
         result = await self._service.run_in(session, job)
         images = await self._service.on_files(content.new_images, session.box, notes.images)
-        shown = content.of_result(result, in_session=True)
+        shown = await _shown(result, in_session=True)
         return types.CallToolResult(content=shown + images, is_error=not result.ok)
 
     async def _run_alone(self, order: SandboxRequest, job: Job) -> tuple[Result, content.Content]:
@@ -139,13 +141,25 @@ class SandboxTools:
 
     async def _get(self, asked: arguments.GetFile) -> types.CallToolResult:
         box = find_session(self._service, asked.session_id)[0].box
-        data = await self._service.on_files(box.files.get, asked.path)
-        return types.CallToolResult(content=content.of_file(asked.path, data, asked.offset))
+        shown = await self._service.on_files(content.of_file, box, asked.path, asked.offset)
+        return types.CallToolResult(content=shown)
 
     async def _list(self, asked: arguments.ListFiles) -> types.CallToolResult:
         box = find_session(self._service, asked.session_id)[0].box
         paths = await self._service.on_files(box.files.listing, asked.path)
         return say("\n".join(paths) or "no files")
+
+
+async def _shown(result: Result, *, in_session: bool) -> content.Content:
+    """A short program's value can take a second to write, so it is done off the event loop."""
+
+    def write() -> content.Content:
+        meter = ThreadMeter(users.current().pace)
+        shown = content.of_result(result, in_session=in_session)
+        meter.rest()
+        return shown
+
+    return await asyncio.to_thread(write)
 
 
 def _tier_for(language: str, tier: str | None) -> str:
