@@ -14,6 +14,7 @@ from benchmarks.soak import honest, hostile
 from benchmarks.soak.judge import Casualty
 from benchmarks.soak.stage import Stage
 from fumehood import Sandbox
+from fumehood.sandbox.supervisor.reuse import ReusableWorker
 from fumehood.sandbox.tiers.native.processes import usable_cgroup
 
 ROOT = Path(__file__).parent.parent
@@ -75,6 +76,14 @@ def test_a_pool_that_keeps_its_state_crosses(stage, monkeypatch):
     monkeypatch.setattr(honest, "_THREADS", 1)
     honest.pooled(stage, 4)
     assert stage.judge.faults["crossed"] == 3
+
+
+def test_a_pool_that_never_reuses_a_worker_is_a_loss(stage, monkeypatch):
+    honest.pooled(stage, 3, reuse=9)
+    assert not stage.judge.faults
+    monkeypatch.setattr(ReusableWorker, "_is_clean", lambda worker: False)
+    honest.pooled(stage, 3, reuse=9)
+    assert stage.judge.faults == {"lost": 1}
 
 
 def test_a_fork_that_shares_its_state_crosses(stage, monkeypatch):

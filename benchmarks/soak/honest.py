@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.soak.judge import Casualty
 from benchmarks.soak.stage import LONG, Stage
 from fumehood import Pool, Sandbox, run
+from fumehood.sandbox.api.sandbox import session_of
 
 # Gives the token of the session's last run, and keeps this one's.
 _STEP = {
@@ -21,6 +22,7 @@ _FILES = {
     "fs.writeFileSync(token, token);\n",
 }
 _THREADS = 3
+_TURNS_TO_COME_BACK = 10 * _THREADS  # A pool keeps up to twice its size, and takes them in turn.
 _CHUNKS = 200  # Of 1 KB or so: more than a pipe holds.
 
 
@@ -70,6 +72,14 @@ def pooled(stage: Stage, runs: int, language: str = "python", reuse: int = 1) ->
         ThreadPoolExecutor(_THREADS) as threads,
     ):
         list(threads.map(share, range(_THREADS)))
+        if reuse > 1 and not any(_has_served(pool) for _ in range(_TURNS_TO_COME_BACK)):
+            stage.judge.fault("lost", f"{kind}: no worker serves a second sandbox")
+
+
+def _has_served(pool: Pool) -> bool:
+    """A worker that cannot be made fresh is replaced, so the results alone would not tell."""
+    with pool.sandbox() as box:
+        return session_of(box).worker.served > 0
 
 
 def forks(stage: Stage, runs: int, language: str = "python") -> None:
