@@ -174,8 +174,10 @@ class _Connection:
 
     def _note_withheld(self, address: str, status: int, decision: Decision) -> None:
         """Or the user would take the server's word that the token is wrong."""
+        withheld = decision.facts["secrets_withheld"]
+        assert isinstance(withheld, list)
         for secret in self._policy.secrets:
-            if secret.name in decision.facts["secrets_withheld"]:
+            if secret.name in withheld:
                 self._broker.note_refusal(
                     f"{_quoted(address)}: it answered {status} to the placeholder. "
                     f"secrets.{secret.name} goes only in the header {secret.header}, to its hosts, "
