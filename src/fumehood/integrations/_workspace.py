@@ -42,7 +42,9 @@ def check(result: Result, path: str) -> bytes:
         return result.stdout_bytes
     if result.status == "timeout":
         raise TimeoutError(errno.ETIMEDOUT, result.reason, path)
-    message = result.reason or result.stderr.strip()
+    # A command that merely failed may have a `reason` too, but its own words name the error.
+    own_words = "" if result.stopped_by else result.stderr.strip()
+    message = own_words or result.reason or ""
     # The shell has words of its own for a missing folder, and a read-only one is not ours to write.
     words = {os.strerror(number): number for number in _ERRORS}
     words |= {"Directory nonexistent": errno.ENOENT, os.strerror(errno.EROFS): errno.EACCES}
