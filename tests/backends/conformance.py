@@ -155,6 +155,8 @@ class Conformance:
                 read = Program("python", "import os; print(os.path.getsize('/tmp/kept'))")
                 assert sandbox.run(read).stdout == b"6\n"
             processes = looked_up(sandbox.processes())
+        if backend.name == "fumehood-reuse":  # Its worker waits for the next sandbox until then.
+            backend.close()
         assert backend.name == "fumehood-daemon" or all_end(processes)
 
     def test_mounts_are_read_only_unless_writable(self, backend, tmp_path):

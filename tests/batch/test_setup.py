@@ -120,3 +120,10 @@ def test_a_native_set_up_is_not_on_the_tasks_clock():
     task = {"code": "time.sleep(99)", "limits": {"timeout": 0.05}}
     (result,) = fumehood.map([task], tier="native", setup="import time; time.sleep(0.1)")
     assert (result.status, result.reason) == ("timeout", "stopped at the limit timeout = 0.05 s")
+
+
+@needs_bubblewrap
+def test_a_set_up_that_leaves_a_process_behind_has_not_failed():
+    setup = "echo made > file; sleep 1000 &"
+    (result,) = fumehood.map(["cat file"], tier="native", language="shell", setup=setup)
+    assert result.stdout == "made\n"

@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple
 
 from fumehood.sandbox.api.session import Session, language_for
+from fumehood.sandbox.api.slot import VARIABLES_LOST
 from fumehood.sandbox.broker.tools import Tools
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.policy.model import Policy
@@ -74,8 +75,9 @@ def _files_left_by(session: Session) -> files.FolderImage:
 def complaint_about(setup: Result) -> str | None:
     if setup.ok:
         # With `recover` a session outlasts its interpreter, but what the set-up made does not.
-        if setup.session_alive and not (setup.recovered or setup.reason):
+        if setup.session_alive and not (setup.recovered or VARIABLES_LOST in (setup.reason or "")):
             return None
         return "the set-up program failed: it ended its interpreter, so its variables are lost"
-    cause = setup.reason or setup.stderr.strip()[-_LONGEST_COMPLAINT:]
+    own_words = "" if setup.stopped_by else setup.stderr.strip()[-_LONGEST_COMPLAINT:]
+    cause = "; ".join(filter(None, (own_words, setup.reason)))
     return f"the set-up program failed: {cause or f'it exited with status {setup.exit_code}'}"

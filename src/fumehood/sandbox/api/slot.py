@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.work import Work
     from fumehood.sandbox.workspace.interface import Workspace
 
-_VARIABLES_LOST = "the interpreter was restarted, so its variables are lost; the files are kept"
+VARIABLES_LOST = "the interpreter was restarted, so its variables are lost; the files are kept"
 _OPEN_FILE_LOST = "a file that was open could not be opened again"
 
 
@@ -135,7 +135,7 @@ class WorkerSlot:
     def recover(self, run: Run, outcome: RunOutcome) -> RunOutcome:
         """With `recover`: keep the memory that a run has left, or go back to before the run."""
         if run.variables_lost:
-            return _with_note(outcome, _VARIABLES_LOST)
+            return _with_note(outcome, VARIABLES_LOST)
         if not self._rolls_back:
             kept = outcome.survives and bool(outcome.stopped_by) and not run.work.last
             return outcome._with(recovered=True) if kept and self._policy.recover else outcome
