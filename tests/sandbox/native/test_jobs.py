@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -218,3 +219,14 @@ def test_asyncio():
             assert (await job.wait()).exit_code == 137
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("victim", ["bubblewrap", "executor"])
+def test_a_job_whose_sandbox_is_killed_has_crashed_and_was_not_cancelled(native, victim):
+    box = native()
+    job, pid = box.start(["sleep", "1000"]), box._session.worker.pid
+    if victim == "executor":
+        pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+    os.kill(pid, signal.SIGKILL)
+    result = job.wait(PATIENCE)
+    assert (result.status, result.stopped_by, result.session_alive) == ("crashed", None, False)

@@ -247,6 +247,7 @@ class Supervisor:
         return None
 
     def _on_hang_up(self) -> None:
+        self._worker.note_hang_up()
         self.loop.unwatch(self._channel.socket.fileno())
         if not self._run or self._run.stopping:
             return self._finish(outcomes.crashed("the worker has gone"))

@@ -85,7 +85,7 @@ class Worker:
         self._owner = os.getpid()
         # Keeps another thread from using a descriptor whose number `close` has given up.
         self._closing = _thread.RLock()
-        self._killed = False
+        self._killed = self._hung_up_first = False
         self._sockets: list[sockets.Socket] = []
         theirs: list[int] = []
         try:
@@ -195,6 +195,13 @@ class Worker:
             return False
         with self._closing:
             return not self._killed and bool(self.handles) and not readable(self.handles[0], 0)
+
+    def note_hang_up(self) -> None:
+        self._hung_up_first |= not self._killed
+
+    @property
+    def was_ended_by_us(self) -> bool:
+        return self._killed and not self._hung_up_first
 
     def open_tmp(self) -> int:
         """A descriptor of the guest's /tmp, for the caller to close."""

@@ -29,6 +29,7 @@ _KILLED = 128 + signal.SIGKILL
 _BLAME_SECONDS = 1.0  # A job that is killed this soon after the kernel ran out of memory.
 _NO_TERMINAL = "the sandbox has all the terminals that it may"
 SESSION_ENDED = outcomes.cancelled()._with(reason="the session ended")
+_SANDBOX_DIED = outcomes.crashed("the sandbox died under it")
 
 
 class Observer(Protocol):
@@ -270,12 +271,13 @@ class JobMonitor:
             self._closed = True
         self._loop.cancel(self._look)
         self._loop.unwatch(self._tier.process_1)
+        outcome = SESSION_ENDED if self._tier.worker.was_ended_by_us else _SANDBOX_DIED
         if self.active:
             self._tier.kill()  # So that no job is called ended while it runs.
         for job in {*self._streams, *self._cpu_before, *self._waiting}:
             if job in self._streams:
                 self._release(job)
             if job.launched or job is not self._of_run:
-                self._end(job, job.stopping or SESSION_ENDED)
+                self._end(job, job.stopping or outcome)
         self._cpu_before.clear()
         self._observer.closed()
