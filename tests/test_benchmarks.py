@@ -12,7 +12,7 @@ def test_the_speed_benchmark_measures_what_is_installed_and_names_the_rest():
     done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     targets = [line for line in done.stdout.splitlines() if line.startswith("Target:")]
-    assert len(targets) == 17
+    assert len(targets) == 19
     assert "Target: at most 0.25 x Docker. Not measured." in targets
     assert any("MB. Met" in line or "MB. Missed" in line for line in targets)
 
