@@ -203,7 +203,8 @@ def show_row(bench: Bench, label: str, spells: list[str], clients: Sequence[str]
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15, help="of each hostile spell")
+    # The hostile user is slowed so much that its large bodies and floods take this long to answer.
+    parser.add_argument("--seconds", type=float, default=45, help="of each hostile spell")
     parser.add_argument("--spell", action="append", choices=SPELLS, help="only these")
     parser.add_argument("--untimed", action="store_true", help="judge the answers alone")
     flags = parser.parse_args()
