@@ -78,8 +78,10 @@ def test_job_control_is_not_disturbed_by_pauses(native, monkeypatch):
     shell = box.start(["bash", "--norc"], tty=True)
     shell.write("sleep 1000 & kill -STOP $!; wait; echo stopped-$?\n")
     read_until(shell, b"stopped-0")
-    shell.write("python -c 'import time\nwhile time.process_time() < 0.5: pass'; echo status-$?-\n")
-    read_until(shell, b"status-0-")
+    for _ in range(5):  # The shell has many chances to see its child stop.
+        shell.write("python -c 'import time\nwhile time.process_time() < 0.2: pass'")
+        shell.write("; echo status-$?-$((6 * 7))\n")
+        assert b"status-0-" in read_until(shell, b"-42")
     assert box.exec(["true"]).ok
     shell.write("echo state-$(cut -d' ' -f3 /proc/$!/stat)-$?\n")
     assert b"state-T-0" in read_until(shell, b"-0")

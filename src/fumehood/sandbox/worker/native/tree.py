@@ -26,7 +26,7 @@ _RLIMIT_LOCKS = 10
 _ROUNDS_BEFORE_FREEZING = 2
 _MOST_MOMENTS = 100
 # Fields of /proc/PID/stat, counted from the one after the name.
-_STATE, _GROUP, _FOREGROUND = 0, 2, 5
+_GROUP, _FOREGROUND, _STARTED = 2, 5, 19
 
 
 def _top(limit: int) -> int:
@@ -70,13 +70,13 @@ def signal_to(pid: int, number: int) -> None:
         pass
 
 
-def stop(pid: int) -> None:
-    """Waits for that only briefly, since another process may keep on waking it."""
+def stop(pid: int, moments: int = _MOST_MOMENTS) -> int:
+    """Waits only briefly, since another may keep on waking it. Returns the moments left."""
     signal_to(pid, signal.SIGSTOP)
-    for _ in range(_MOST_MOMENTS):
-        if proc.state(pid) in STOPPED_OR_DEAD:
-            return
+    while moments and proc.state(pid) not in STOPPED_OR_DEAD:
         time.sleep(MOMENT)
+        moments -= 1
+    return moments
 
 
 def kill_all_but(owners: Collection[int], spared: int, reap: Callable[[], None]) -> set[int]:
@@ -109,26 +109,20 @@ def kill_all_but(owners: Collection[int], spared: int, reap: Callable[[], None])
 class Pause:
     """Of every process. Done `gently`, it goes unseen by a shell on a terminal.
 
-    Such a shell takes a stopped child for Ctrl-Z, so it stops first and goes on last. And what was
-    stopped already stays so.
+    Such a shell takes a stopped child for Ctrl-Z, so it stops first and goes on last. It must have
+    stopped before its child gets the signal: on its way there it looks at its children once more.
+    And what the guest has stopped itself stays so.
     """
 
     def __init__(self, *, gently: bool) -> None:
-        self._stopped_before: set[int] = set()
         self._shells: list[int] = []
-        for pid in sorted(guests()) if gently else ():
-            if not (fields := proc.read(f"/proc/{pid}/stat").rpartition(") ")[2].split()):
-                continue
-            if fields[_STATE] == "T":
-                self._stopped_before.add(pid)
-            elif fields[_FOREGROUND] != "-1" and fields[_GROUP] == str(pid):
+        moments = _MOST_MOMENTS  # For all together, so that many shells cannot delay a pause.
+        for pid in _possible_shells() if gently else ():
+            if not _was_told_to_stop(pid):
                 self._shells.append(pid)
-        for pid in self._shells:
-            signal_to(pid, signal.SIGSTOP)
-        for _ in range(_MOST_MOMENTS):
-            if all(proc.state(pid) in STOPPED_OR_DEAD for pid in self._shells):
-                break
-            time.sleep(MOMENT)
+                moments = stop(pid, moments)
+        others = {*guests()} - {*self._shells} if gently else ()
+        self._stopped_before = {*filter(_was_told_to_stop, others)}
 
     def hold(self) -> None:
         signal_to(EVERYONE, signal.SIGSTOP)
@@ -140,3 +134,19 @@ class Pause:
         for pid in (*others, *reversed(self._shells)):
             signal_to(pid, signal.SIGCONT)
         return None
+
+
+def _possible_shells() -> list[int]:
+    """Those that lead a process group on a terminal. Each comes before its children."""
+    found = []
+    for pid in guests():
+        fields = proc.read(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+        if fields and fields[_FOREGROUND] != "-1" and fields[_GROUP] == str(pid):
+            found.append((int(fields[_STARTED]), pid))
+    return [pid for _, pid in sorted(found)]
+
+
+def _was_told_to_stop(pid: int) -> bool:
+    """The signal counts while it is still pending too, since our SIGCONT would discard it."""
+    pending = proc.read(f"/proc/{pid}/status").rpartition("\nShdPnd:")[2].split()[:1] or ["0"]
+    return bool(int(pending[0], 16) >> signal.SIGSTOP - 1 & 1) or proc.state(pid) == "T"
