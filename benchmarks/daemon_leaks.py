@@ -18,12 +18,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 
 from fumehood import FumehoodError, client
+from fumehood._base import proc
 from fumehood.backends.ours.daemon import Daemon
+from fumehood.client import _connection
 
 MB = 10**6
 # 3 GB for 500.
@@ -31,7 +34,9 @@ BYTES_PER_SESSION = 6 * MB
 # The allocator keeps a little for each thread of the daemon.
 MEMORY_SLACK = 24 * MB
 HEALTH_SECONDS = 5
-SETTLE_SECONDS = 60
+SETTLE_SECONDS = 120
+# Its pidfd and its /tmp.
+HANDLES_PER_WORKER = 2
 # By the status that must end it: the program, and its limits.
 ATTACKS = {
     "timeout": ("while True: pass", {"timeout": 1}),
@@ -63,22 +68,47 @@ class Tally:
 
 
 def usage(daemon: Daemon) -> Usage:
-    """Of the daemon and its fork parent. Kept connections are the clients' doing, so left out."""
+    """Of the daemon and its fork parent.
+
+    A warm worker's handles wait in its socket until the daemon first looks at it, which may be
+    before or after this. So they are left out, once for each living worker that has been looked at.
+    """
     process = psutil.Process(daemon.process.pid)
-    own = [process, *process.children()]
-    descriptors = sum(each.num_fds() for each in own) - len(process.net_connections("tcp"))
-    memory = sum(each.memory_info().rss for each in own)
-    return Usage(memory, descriptors, 1 + len(process.children(recursive=True)))
+    own, family = [process, *process.children()], process.children(recursive=True)
+    greeted = held_by_pidfd(process) & {each.pid for each in family}
+    descriptors = sum(each.num_fds() for each in own) - HANDLES_PER_WORKER * len(greeted)
+    return Usage(sum(each.memory_info().rss for each in own), descriptors, 1 + len(family))
+
+
+def held_by_pidfd(process: psutil.Process) -> set[int]:
+    files = Path(f"/proc/{process.pid}/fdinfo").iterdir()
+    return {proc.numbers(str(each)).get("Pid", 0) for each in files}
+
+
+def is_busy(daemon: Daemon) -> bool:
+    """Whether any thread of it or its workers has work left, however long that waits for a turn."""
+    process = psutil.Process(daemon.process.pid)
+    try:
+        family = [process, *process.children(recursive=True)]
+        threads = [psutil.Process(thread.id) for each in family for thread in each.threads()]
+        return any(each.status() != psutil.STATUS_SLEEPING for each in threads)
+    except psutil.NoSuchProcess:
+        return True
 
 
 def at_rest(daemon: Daemon) -> Usage:
-    """Once the last workers have gone, and the counts have stood still for a second."""
-    seen = [usage(daemon)]
-    deadline = time.monotonic() + SETTLE_SECONDS
-    while time.monotonic() < deadline and (len(seen) < 5 or len({u[1:] for u in seen[-5:]}) > 1):
+    """Once we have hung up, all of it sleeps, and the counts have stood still for a second."""
+    kept = _connection._kept[daemon.url]
+    while kept:
+        kept.pop()[0].close()
+    seen, deadline = [usage(daemon)], time.monotonic() + SETTLE_SECONDS
+    while time.monotonic() < deadline:
         time.sleep(0.25)
+        busy = is_busy(daemon)
         seen.append(usage(daemon))
-    return seen[-1]
+        if not busy and len(seen) >= 5 and len({each[1:] for each in seen[-5:]}) == 1:
+            return seen[-1]
+    raise SystemExit(f"FAILED the daemon is not at rest after {SETTLE_SECONDS} s: {seen[-5:]}")
 
 
 def honest(where: dict[str, Any], tally: Tally, turn: int) -> None:
@@ -170,7 +200,9 @@ def share_of_memory(process: psutil.Process) -> int:
 
 
 def measure(clients: int, seconds: float, sessions: int) -> list[tuple[bool, str]]:
-    with Daemon(["serve", "--port", "0", "--max-sessions", str(sessions + clients)]) as daemon:
+    # On a busy machine, the usual deadline could end a run before the limit that it aims at.
+    flags = ["--timeout", "120", "--max-sessions", str(sessions + clients)]
+    with Daemon(["serve", "--port", "0", *flags]) as daemon:
         # Threads and caches come with the first load. A leak would come with every load.
         first = load(daemon, clients, seconds / 5)
         before = at_rest(daemon)

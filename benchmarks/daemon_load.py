@@ -146,7 +146,10 @@ class Bench:
     def _clear_up(self) -> None:
         """So that the next quiet spell is quiet."""
         theirs = {path for each in self.honest for path in each.paths}
-        for session in self._hostile_api.get("/v1/sessions").json()["sessions"]:
+        # The requests that it hung up on count against its share until the daemon has noticed.
+        while (listed := self._hostile_api.get("/v1/sessions")).status_code == 429:
+            time.sleep(0.1)
+        for session in listed.json()["sessions"]:
             if (path := f"/v1/sessions/{session['id']}") in theirs:
                 self.wrong.append(f"the hostile user's list has {path}")
             self._hostile_api.delete(path)

@@ -1,5 +1,6 @@
 """The daemon under a fuzzer, a load and the probes."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,18 @@ CHECKS = (
 CONFIGURATION = """\
 [parameters]
 "path.id" = "{session}"
+"""
+# Each session leaves a copy of its worker's pidfd: the kind that the benchmark has to tell apart.
+LEAK = """\
+import os
+from fumehood.server.service import Service
+
+def leaking(self, order, start=Service.start):
+    box = start(self, order)
+    os.dup(box.worker.handles[0])
+    return box
+
+Service.start = leaking
 """
 
 
@@ -62,6 +75,17 @@ def test_a_small_load_with_hostile_clients(command):
         [sys.executable, BENCHMARKS / script, *flags], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_count_of_descriptors_shows_a_leak_of_one_a_session_exactly(tmp_path):
+    pytest.importorskip("psutil")
+    leaks = runpy.run_path(str(BENCHMARKS / "daemon_leaks.py"))
+    (tmp_path / "sitecustomize.py").write_text(LEAK)
+    with Served("--timeout", 120, env={"PYTHONPATH": str(tmp_path)}) as daemon:
+        before = leaks["at_rest"](daemon)
+        leaks["idle_sessions"](daemon, 3)
+        after = leaks["at_rest"](daemon)
+    assert (after.descriptors - before.descriptors, after.processes) == (3, before.processes)
 
 
 def test_the_backend_passes_every_probe():
