@@ -37,7 +37,7 @@ def scrubbed(pieces: Iterable[bytes], scrubber: Scrubber) -> Iterator[bytes]:
             held.clear()
         held += piece[len(whole_lines) :]
         if len(held) >= 2 * LONGEST_SPELLING:
-            cut = scrubber.end_of_value_at(bytes(held), len(held) - LONGEST_SPELLING)
+            _, cut = scrubber.value_across(bytes(held), len(held) - LONGEST_SPELLING)
             yield scrubber.scrub(bytes(held[:cut]))
             del held[:cut]
     yield scrubber.scrub(bytes(held))

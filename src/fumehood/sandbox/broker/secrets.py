@@ -49,12 +49,13 @@ class Scrubber:
     def and_also(self, spellings: dict[bytes, bytes]) -> Scrubber:
         return Scrubber(self._spellings | spellings) if spellings else self
 
-    def end_of_value_at(self, data: bytes, place: int) -> int:
-        """`place`, unless a cut there would split a whole value. Then it is that value's end."""
-        for match in self._pattern.finditer(data) if self.active else ():
-            if match.start() < place < match.end():
-                return match.end()
-        return place
+    def value_across(self, data: bytes, place: int) -> tuple[int, int]:
+        """The start and end of the value that a cut at `place` splits, or else `place` twice."""
+        if any(each in data for each in self._spellings):
+            for match in self._pattern.finditer(data):
+                if match.start() < place < match.end():
+                    return match.span()
+        return place, place
 
     def scrub_data(self, value: Any) -> Any:
         if not self.active:

@@ -1,16 +1,14 @@
 """A job's unread output: scrubbed as it comes, and bounded whether or not anyone reads."""
 
-import re
 from collections import deque
 
 from fumehood.sandbox.broker.secrets import Vault
 from fumehood.sandbox.supervisor.output import holding_back
+from fumehood.sandbox.tiers.native.jobs.unfinished import UnfinishedLines
 
 # Each costs memory beside its bytes, and a guest makes one by changing streams.
 _MOST_CHUNKS, _COST_OF_A_CHUNK = 1 << 16, 256
 _LAST_WORDS = 4096
-# A full-screen program ends its drawing with one of these, and no newline.
-_ENDS_IN_CONTROL = re.compile(rb"\x1b(?:[\[(][0-9;?]*[A-Za-z]|[=>])\Z")
 
 
 class OutputBuffer:
@@ -21,12 +19,17 @@ class OutputBuffer:
         self._chunks: deque[tuple[str, bytearray]] = deque()
         self.last_words = b""  # Of its stderr, read or not. They may show why it failed.
         self._held = {"stdout": b"", "stderr": b""}
+        self.unfinished = UnfinishedLines()
+        # The end of what each stream has let through, in which a secret may have begun.
+        self._shown = {"stdout": b"", "stderr": b""}
+        self._longest_secret = max(map(len, vault.all_spellings), default=0)
         self.size = self.dropped = 0
 
-    def add(self, stream: str, data: bytes, *, is_echo: bool = False) -> None:
-        """An unfinished line waits for its end, as in a run, unless it is being typed."""
-        data, hold = holding_back(self._held[stream] + data, self._vault.for_caller())
-        if hold and (is_echo or _ENDS_IN_CONTROL.search(data[-64:])):
+    def add(self, stream: str, new: bytes) -> None:
+        """An unfinished line waits for its end, as in a run, unless it is being typed or drawn."""
+        scrubber = self._vault.for_caller()
+        data, hold = holding_back(self._held[stream] + new, scrubber)
+        if scrubber.active and self.unfinished.may_show(data, new):
             hold = 0
         self._held[stream] = data[len(data) - hold :]
         self._keep(stream, data[: len(data) - hold])
@@ -54,8 +57,31 @@ class OutputBuffer:
         whole = b"".join(data for each, data in self._chunks if each == stream)
         return self._vault.for_caller().scrub(whole)
 
+    def _scrub(self, stream: str, data: bytes) -> bytes:
+        """A secret whose start was let through is still found, and its rest goes no further."""
+        if not (data and self._longest_secret):
+            return data
+        scrubber, shown = self._vault.for_caller(), self._shown[stream]
+        start, _ = scrubber.value_across(shown + data, len(shown))
+        self._take_back(stream, len(shown) - start)
+        data = scrubber.scrub(shown[start:] + data)
+        self._shown[stream] = (shown[:start] + data)[-self._longest_secret :]
+        return data
+
+    def _take_back(self, stream: str, size: int) -> None:
+        """The stream's last `size` bytes, as far as they are still unread."""
+        index = len(self._chunks)
+        while size and index:
+            each, data = self._chunks[index := index - 1]
+            if each == stream:
+                taken = min(size, len(data))
+                del data[-taken:]
+                self.size, size = self.size - taken, size - taken
+                if not data:
+                    del self._chunks[index]
+
     def _keep(self, stream: str, data: bytes) -> None:
-        if not (data := self._vault.for_caller().scrub(data)):
+        if not (data := self._scrub(stream, data)):
             return
         if not (self._chunks and self._chunks[-1][0] == stream):
             self._chunks.append((stream, bytearray()))

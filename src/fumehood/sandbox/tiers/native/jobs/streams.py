@@ -18,7 +18,6 @@ _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 _OPEN_TERMINAL = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
 _REST = 0.01  # Between two reads from a job whose reader is far behind.
 _MOST_LAST_READS = 256
-_ECHO_SECONDS = 0.5
 
 
 class JobStreams:
@@ -29,7 +28,6 @@ class JobStreams:
         self.far_ends: list[int] = []
         self._outputs: dict[int, str] = {}
         self._input = -1
-        self._typing_until = 0.0
         # Takes the output for as long as the job is still part of a run.
         self.diverted: Callable[[str, bytes], None] | None = None
         self._owned: list[int] = []
@@ -60,8 +58,7 @@ class JobStreams:
                 sent = job.unsent[: os.write(self._input, job.unsent[:CHUNK])]
                 del job.unsent[: len(sent)]
                 if job.size and sent:
-                    is_line = sent.endswith((b"\r", b"\n"))
-                    self._typing_until = 0 if is_line else time.monotonic() + _ECHO_SECONDS
+                    job.output.unfinished.note_typed(bytes(sent))
             more, last = bool(job.unsent), job.input_closed
             job.changed.notify_all()
         if more:
@@ -125,7 +122,6 @@ class JobStreams:
             self.diverted(self._outputs[descriptor], data)
         else:
             with self._job.changed:
-                is_echo = time.monotonic() < self._typing_until
-                self._job.output.add(self._outputs[descriptor], data, is_echo=is_echo)
+                self._job.output.add(self._outputs[descriptor], data)
                 self._job.changed.notify_all()
         return bool(data)
