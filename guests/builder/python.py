@@ -10,6 +10,7 @@ from pathlib import Path
 import tzdata
 
 from guests.builder import GUESTS, component, python_patches, snapshot_patches
+from guests.builder.wasm_trim import trim
 
 _SOURCE, _SHARED = GUESTS / "python", GUESTS / "shared"
 
@@ -39,4 +40,5 @@ def _componentize(scratch: Path) -> bytes:
         env=os.environ | {"VIRTUAL_ENV": str(scratch / "empty")},
         check=True,
     )
-    return snapshot_patches.for_python(python_patches.apply((scratch / "guest.wasm").read_bytes()))
+    patched = python_patches.apply((scratch / "guest.wasm").read_bytes())
+    return trim(snapshot_patches.for_python(patched))

@@ -5,6 +5,7 @@ import io
 _PREAMBLE = 8
 _END, _GLOBAL_GET, _I32_CONST, _I32_ADD = 0x0B, 0x23, 0x41, 0x6A
 CUSTOM, IMPORT, FUNCTION, MEMORY, GLOBAL, EXPORT, CODE = 0, 2, 3, 5, 6, 7, 10
+CORE_MODULE = 1  # A section of a component.
 
 Sections = list[tuple[int, bytes]]
 

@@ -7,6 +7,7 @@ from wasmtime import wat2wasm
 
 from guests.builder.wasm_binary import (
     CODE,
+    CORE_MODULE,
     CUSTOM,
     EXPORT,
     FUNCTION,
@@ -22,14 +23,13 @@ from guests.builder.wasm_binary import (
     vector,
 )
 
-_CORE_MODULE = 1  # A section of a component.
 _FUNCTION_NAMES = 1
 _A_FUNCTION, _A_TABLE, _A_GLOBAL = 0, 1, 3
 
 
 def exported_globals(component: bytes) -> dict[str, int]:
     """The first values of the globals that the component's first module exports."""
-    sections = split(next(body for kind, body in split(component) if kind == _CORE_MODULE))
+    sections = split(next(body for kind, body in split(component) if kind == CORE_MODULE))
     variables, exports = section(sections, GLOBAL), section(sections, EXPORT)
     values = [(variables.read(2), variables.expression([]))[1] for _ in range(variables.number())]
     entries = [
@@ -49,7 +49,7 @@ class Module:
 
     def __init__(self, component: bytes, mark: str) -> None:
         self._component, self._outer = component, split(component)
-        for binary in (body for kind, body in self._outer if kind == _CORE_MODULE):
+        for binary in (body for kind, body in self._outer if kind == CORE_MODULE):
             self._binary, self._sections = binary, split(binary)
             self._imports = list(self._read_imports())
             self._imported_functions = sum(kind == _A_FUNCTION for kind, _, _ in self._imports)
