@@ -70,13 +70,30 @@ def test_a_workers_memory_holds_no_secret_or_environment_value(ordinary_user, ca
     assert server.seen[0].headers["X-Key"] == canaries["from file"]
 
 
-@pytest.mark.parametrize("size", [12, 40, 300, 5000])
-def test_a_command_that_forks_itself_erases_its_environment(ordinary_user, size):
+@pytest.mark.parametrize(
+    "rule", ['secrets.KEY.hosts = ["example.com"]', 'tools.name.function = "os:getcwd"']
+)
+def test_a_command_with_a_secret_or_a_tool_does_not_fork_itself(ordinary_user, rule):
+    ordinary_user.write("policy.toml", f'allow_hosts = ["example.com"]\n{rule}')
+    argv = [*COMMAND, "run", "--policy", "policy.toml", "-c", "print('ready'); input()"]
+    with ordinary_user.start(argv, env={"KEY": "a-canary"}, stdin=-1) as process:
+        assert process.stdout.readline() == "ready\n"
+        fork_parent, _ = descendants(process.pid)
+        with open(f"/proc/{fork_parent}/cmdline") as command:
+            assert "load_main" in command.read()
+
+
+@pytest.mark.parametrize(
+    ("size", "flags"),
+    [(12, []), (40, []), (300, []), (5000, []), (40, ["--policy", "policy.toml"])],
+)
+def test_a_command_that_forks_itself_erases_its_environment(ordinary_user, size, flags):
     """Even a piece of a value counts, and the last variable is the likeliest to leave one."""
     env = {f"CANARY_{n}": os.urandom(size).hex()[:size] for n in range(20)}
     pieces = {f"{name} {end}": text for name, value in env.items()
               for end, text in (("start", value[:12]), ("end", value[-12:]))}  # fmt: skip
-    argv = [*COMMAND, "run", "-c", "print('ready'); input()"]
+    ordinary_user.write("policy.toml", "timeout = 300")
+    argv = [*COMMAND, "run", *flags, "-c", "print('ready'); input()"]
     with ordinary_user.start(argv, env=env, stdin=-1) as process:
         assert process.stdout.readline() == "ready\n"
         fork_parent, worker = descendants(process.pid)

@@ -9,7 +9,7 @@ habits that would be odd anywhere else. A test lists the modules that a plain ru
 - They import inside a function what only some runs need.
 - `load_main` keeps ctypes from importing what it will not use.
 - The command reads its usual flags with `read_plain_flags`, and not with argparse.
-- With no policy file, the command gets its fork parent from `fork_into`, not a new interpreter.
+- Unless its policy has secrets or tools, the command's fork parent comes from `fork_into`.
 - Unless it has imported a tool's module, the command ends with `os._exit`.
 """
 

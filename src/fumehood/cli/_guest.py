@@ -24,12 +24,16 @@ def start_session(flags: dict[str, Any], tier: str, language: str, *, fresh: boo
 
     Each step is begun before the next one's imports, so that the two overlap.
     """
-    launcher.start(by_fork=fresh and flags.get("policy") is None)  # Only a file names secrets.
+    launcher.start(by_fork=fresh)  # Before the policy is read, so that a fork holds none of it.
     from fumehood.cli._policy_flags import policy_from
     from fumehood.sandbox.supervisor.worker import Worker
     from fumehood.sandbox.tiers.interface import make_tier
 
+    if flags.get("policy") and tier == "wasm":  # A TOML parser takes as long to load as a guest.
+        launcher.preload(make_tier(tier, policy_from({}), language).spec)
     policy = policy_from(flags)
+    if launcher.forked and (policy.secrets or policy.tools):
+        launcher.stop()  # Their keys may be in our environment. The next is a fresh interpreter.
     # A workspace's part of the spec is known only to its session.
     early = None if policy.workspace else Worker(make_tier(tier, policy, language).spec)
     import fumehood.sandbox.work  # noqa: F401

@@ -37,6 +37,10 @@ class Launcher:
                 self._reap()
                 sockets.send(self._spawn(), message, descriptors)
 
+    def preload(self, spec: protocol.Spec) -> None:
+        """Have the fork parent load what such a worker needs, and start none."""
+        self.submit(spec, [])
+
     def check_awake(self) -> None:
         """Raises if the fork parent has been stopped, since we would wait for it in vain."""
         try:
@@ -53,7 +57,7 @@ class Launcher:
     def start(self, *, by_fork: bool = False) -> None:
         """Let the fork parent boot while the caller does something else.
 
-        `by_fork` is for a process that has just started, and will never hold a secret.
+        `by_fork` is for a process that has just started. To use a secret, it must `stop` that one.
         """
         require_linux()
         with self._lock:

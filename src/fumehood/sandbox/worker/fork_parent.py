@@ -164,12 +164,15 @@ class _ForkParent:
             return True
         if not message:
             return False
+        if not descriptors:  # It only wants the guest loaded.
+            try:
+                _prepare(message)
+            except Exception:
+                pass  # The first worker will report it.
+            return True
         control_socket, *streams = descriptors  # `streams` become the worker's 1, 2, 3 and so on.
         try:
-            spec = protocol.decode_order(message)
-            assert isinstance(spec, Spec)
-            # What all workers share is done here, before the fork.
-            serve = __import__(spec.entry, fromlist=["prepare"]).prepare(spec)
+            spec, serve = _prepare(message)
             if isinstance(spec, NativeSpec):
                 self._orphans.start_adopting()
             child = _Child(_fork(serve, streams), control_socket, spec)
@@ -183,6 +186,13 @@ class _ForkParent:
         for descriptor in streams:
             os.close(descriptor)
         return True
+
+
+def _prepare(message: bytes) -> tuple[Spec, Callable[[int], None]]:
+    """Do what all such workers share, before the fork. Returns what the worker then runs."""
+    spec = protocol.decode_order(message)
+    assert isinstance(spec, Spec)
+    return spec, __import__(spec.entry, fromlist=["prepare"]).prepare(spec)
 
 
 def _fork(serve: Callable[[int], None], streams: list[int]) -> int:
