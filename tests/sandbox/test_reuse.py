@@ -13,7 +13,7 @@ import pytest
 
 import fumehood
 from fumehood import FileError, Policy, Pool, Sandbox, SandboxError
-from fumehood.sandbox.api.pool import Pools
+from fumehood.sandbox.api.pools import Pools
 from fumehood.sandbox.api.sandbox import sandbox_of
 from fumehood.sandbox.snapshots.memory import WorkerMemory
 from fumehood.sandbox.supervisor import reuse
@@ -90,7 +90,7 @@ def test_nothing_passes_to_the_next_sandbox(language):
 )
 def test_a_reused_workers_memory_is_pristine_to_the_byte(code, monkeypatch):
     # The warm-up writes a seed and the time, so without it every byte can be compared.
-    monkeypatch.setattr("fumehood.sandbox.api.pool._is_keeping_up", lambda warm: False)
+    monkeypatch.setattr("fumehood.sandbox.api.pools._is_keeping_up", lambda warm: False)
     with one_worker() as new:
         with new() as box:
             pid, pristine = pid_of(box), memory_of(box)
@@ -278,7 +278,7 @@ def test_a_run_that_was_undone_still_says_that_its_worker_was_reused():
 
 def test_it_works_without_namespaces(monkeypatch):
     launcher = launcher_without("namespaces")
-    monkeypatch.setattr("fumehood.sandbox.api.pool.launcher", launcher)
+    monkeypatch.setattr("fumehood.sandbox.api.pools.launcher", launcher)
     monkeypatch.setattr(reuse.Worker.__init__, "__defaults__", (launcher,))
     with one_worker() as new:
         with new() as box:
@@ -291,7 +291,8 @@ def test_it_works_without_namespaces(monkeypatch):
 
 def test_it_works_for_an_ordinary_user(ordinary_user):
     script = """
-        from fumehood.sandbox.api.pool import Pools, sandbox_of
+        from fumehood.sandbox.api.pools import Pools
+        from fumehood.sandbox.api.sandbox import sandbox_of
         pools, seen = Pools(None, 1, 9), []
         for _ in range(3):
             with sandbox_of(pools.session("wasm", "python")) as box:
@@ -316,7 +317,7 @@ def test_a_forgotten_pool_ends_its_workers():
     with pool.sandbox() as box:
         pid = pid_of(box)
     pool.run("1")
-    reference = weakref.ref(pool._pools)
+    reference = weakref.ref(pool._turnover.pools)
     del pool, box
     wait_until(lambda: (gc.collect(), reference() is None)[1])
     wait_until(lambda: gone(pid))
@@ -330,7 +331,7 @@ def test_the_collector_may_close_a_sandbox_while_the_pool_is_refilled():
     def abandon():
         with Pool(size=1, reuse=9) as pool:
             pid = next(abandoned := stream(pool))
-            with pool._pools._lock:
+            with pool._turnover.pools._lock:
                 del abandoned
             return pid, pool.run("1 + 1").value
 

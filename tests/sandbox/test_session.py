@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from fumehood import Pool, Result, Sandbox, SandboxError, run
+from fumehood import Policy, Pool, Result, Sandbox, SandboxError, run
+from fumehood.sandbox.api.turnover import is_timeless
 from fumehood.sandbox.supervisor.output import Output
 from tests.sandbox.support import FROZEN, SPIN, gone, in_background, running
 from tests.waiting import PATIENCE, wait_until
@@ -61,7 +62,7 @@ def test_the_frozen_result_reads_back_and_matches_a_new_one():
 
 def test_a_pools_workers_are_warm_and_used_once():
     with Pool(size=1) as pool:
-        warm = pool._pools._kinds["python"][2][0]
+        warm = pool._turnover.pools._kinds["python"][2][0]
         with pool.sandbox() as box:
             assert box._session.worker is warm
         for _ in range(3):
@@ -120,7 +121,7 @@ def test_a_fork_can_close_a_pool_that_was_being_refilled(ordinary_user):
     script = """
         import signal
         pool = Pool(size=1)
-        with pool._pools._lock:
+        with pool._turnover.pools._lock:
             if os.fork() == 0:
                 signal.alarm(30)
                 raise SystemExit(pool.close())
@@ -132,10 +133,10 @@ def test_a_fork_can_close_a_pool_that_was_being_refilled(ordinary_user):
 def test_a_pool_no_longer_serves_a_tool_that_was_taken_back():
     tools = {"kept": lambda: 1, "taken": lambda: 2}
     with Pool(size=1, tools=tools) as pool:
-        spent = pool._session()
-        pool._pools.refill()
-        wait_until(pool._pools.has_one_ready)
-        pool._replace(spent)  # As its thread does after a run.
+        spent = pool._turnover.take()
+        pool._turnover.pools.refill()
+        wait_until(pool._turnover.pools.has_one_ready)
+        pool._turnover._replace(spent)  # As its thread does after a run.
         del tools["taken"]
         assert "ToolDenied" in pool.run("call_tool('taken')").stderr
 
@@ -149,3 +150,11 @@ def test_a_runs_output_is_freed_without_the_garbage_collector():
         assert not [each for each in gc.get_objects() if type(each) is Output]
     finally:
         gc.enable()
+
+
+def test_a_session_is_made_ahead_only_if_it_reads_nothing_as_it_starts(tmp_path):
+    assert is_timeless(Policy(timeout=1, env={"A": "b"}, mounts=[f"{tmp_path}:/data"]))
+    host = "example.com"
+    secrets = {"KEY": {"hosts": [host], "value": "a-canary"}}
+    assert not is_timeless(Policy(allow_hosts=[host], secrets=secrets))
+    assert not is_timeless(Policy(workspace=tmp_path))

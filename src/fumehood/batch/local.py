@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from fumehood.batch.plan import Plan, complaint_about
 from fumehood.batch.task import Task
-from fumehood.sandbox.api.pool import Pools
+from fumehood.sandbox.api.pools import Pools
 from fumehood.sandbox.api.session import Session
 from fumehood.sandbox.errors import FileError, SandboxError
 from fumehood.sandbox.result import Result

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from fumehood._base.errors import FumehoodError
 from fumehood._base.proc import allow_many_descriptors
-from fumehood.sandbox.api.pool import Pools
+from fumehood.sandbox.api.pools import Pools
 from fumehood.sandbox.api.session import Session
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result

@@ -101,7 +101,7 @@ def test_without_namespaces_one_file_cannot_pass_the_quota(ordinary_user):
 def test_without_namespaces_a_pool_still_keeps_workers_warm(ordinary_user):
     script = """
         with Pool(size=2) as pool:
-            warm = pool._pools._kinds["python"][2][0]
+            warm = pool._turnover.pools._kinds["python"][2][0]
             with pool.sandbox() as box:
                 report([box._session.worker is warm, box.run("1 + 1").value, pool.run("3").value])
     """

@@ -6,7 +6,7 @@ from typing import Any
 
 import fumehood
 from fumehood.backends.ours.library import Fumehood
-from fumehood.sandbox.api.pool import Pools
+from fumehood.sandbox.api.pools import Pools
 from fumehood.sandbox.api.sandbox import sandbox_of
 from fumehood.sandbox.tiers.interface import make_tier
 
