@@ -129,7 +129,8 @@ def test_merges_releases_and_advisories(upstream, capsys):
     assert "new releases: 0, new advisories: 0" in capsys.readouterr().out
 
 
-def test_follows_pages_and_a_moved_repository(upstream):
+def test_follows_pages_and_a_moved_repository(upstream, monkeypatch):
+    monkeypatch.setattr("fumehood.engines.feeds.github.MOST_PAGES", 2)  # Exactly enough.
     upstream.routes |= {
         ADVISORIES: (301, {"Location": f"{upstream.url}/moved"}, {}),
         "/moved": (200, {"Link": f'<{upstream.url}/after>; rel="next"'}, [advisory()]),

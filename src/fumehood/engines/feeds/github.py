@@ -76,14 +76,15 @@ def advisories(
 
 
 def _pages(github: Service, first: str) -> Iterator[dict[str, Any]]:
-    url: str | None = first
+    url = first
     for _ in range(MOST_PAGES):
-        if url is None:
-            return
-        items, url = github.ask(url)
+        items, following = github.ask(url)
         if not isinstance(items, list):
             raise FeedError("GitHub's answer is not a list")
         yield from items
+        if following is None:
+            return
+        url = following
     raise FeedError(f"GitHub's answer has over {MOST_PAGES} pages, the limit")
 
 
