@@ -8,7 +8,7 @@ from datetime import date
 import pytest
 
 from tests.conformance.faces import value
-from tests.sandbox.broker.test_code_mode import FOUND, GATHER, Meeting, find, last_line
+from tests.sandbox.broker.typed import FOUND, GATHER, Meeting, find, last_line
 from tests.waiting import PATIENCE
 
 

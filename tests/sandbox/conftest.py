@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from fumehood import run
@@ -21,3 +23,10 @@ def ordinary_user():
 def namespaces():
     if "user-namespace" not in run("pass").walls:
         pytest.skip("this machine forbids user namespaces")
+
+
+@pytest.fixture(params=["wasm", "native"])
+def tier(request):
+    if request.param == "native" and not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
+    return request.param

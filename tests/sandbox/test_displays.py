@@ -1,5 +1,4 @@
 import json
-import shutil
 import sys
 
 import pytest
@@ -18,13 +17,6 @@ class Card:
     def _repr_latex_(self): return None
 """
 SHOWN = {"text/plain": "Card", "text/html": "é", "image/png": b"hi", "application/json": '{"a": 1}'}
-
-
-@pytest.fixture(params=["wasm", "native"])
-def tier(request):
-    if request.param == "native" and not shutil.which("bwrap"):
-        pytest.skip("bubblewrap is not installed")
-    return request.param
 
 
 def test_display_and_the_last_value_fill_the_result(tier):

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from fumehood import client
-from tests.sandbox.broker.test_code_mode import FOUND, find, last_line
+from tests.sandbox.broker.typed import FOUND, find, last_line
 from tests.server.daemons import Served
 from tests.server.test_mcp import PNG, caller, over_http
 
