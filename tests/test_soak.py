@@ -1,16 +1,19 @@
 """A short soak finds nothing, and each of its checks finds what it is there for."""
 
+import mmap
 import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from benchmarks.soak import honest, hostile
+from benchmarks.soak import growth, honest, hostile
 from benchmarks.soak.judge import Casualty
 from benchmarks.soak.stage import Stage
 from fumehood import Sandbox
@@ -84,6 +87,28 @@ def test_a_pool_that_never_reuses_a_worker_is_a_loss(stage, monkeypatch):
     monkeypatch.setattr(ReusableWorker, "_is_clean", lambda worker: False)
     honest.pooled(stage, 3, reuse=9)
     assert stage.judge.faults == {"lost": 1}
+
+
+def test_a_reused_worker_that_grows_has_leaked(stage, monkeypatch, capsys):
+    growth.long_served(stage, 60)
+    assert not stage.judge.faults
+    real, done = growth.figures_of, threading.Event()
+
+    def of_this_process_as_it_leaks(pid):
+        for _ in range(120):
+            threading.Thread(target=done.wait).start()
+            leaks.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+            leaks.enter_context(mmap.mmap(-1, 1))
+        leaks.enter_context(mmap.mmap(-1, 32 << 20, mmap.MAP_PRIVATE)).write(bytes(32 << 20))
+        return real(os.getpid())
+
+    monkeypatch.setattr(growth, "figures_of", of_this_process_as_it_leaks)
+    with ExitStack() as leaks:
+        leaks.callback(done.set)
+        growth.long_served(stage, 60)
+    assert stage.judge.faults == {"leaked": 4}
+    shown = re.findall(r"LEAKED: 'reused worker (\w+)", capsys.readouterr().out)
+    assert set(shown) == growth.ALLOWED_GROWTH.keys()
 
 
 def test_a_fork_that_shares_its_state_crosses(stage, monkeypatch):

@@ -26,6 +26,10 @@ _TURNS_TO_COME_BACK = 10 * _THREADS  # A pool keeps up to twice its size, and ta
 _CHUNKS = 200  # Of 1 KB or so: more than a pipe holds.
 
 
+def with_files(language: str) -> str:
+    return _FILES[language] + _STEP[language]
+
+
 def session(stage: Stage, runs: int, language: str = "python", tier: str = "wasm") -> None:
     kind, last = f"session, {tier} {language}", None
     with Sandbox(stage.policy, tools=stage.tools, language=language, tier=tier) as box:
@@ -49,7 +53,7 @@ def commands(stage: Stage, runs: int) -> None:
 def one_off(stage: Stage, runs: int) -> None:
     for _ in range(runs):
         token, language = stage.judge.token(), stage.dice.choice(list(_STEP))
-        code = _FILES[language] + _STEP[language]
+        code = with_files(language)
         result = run(code, stage.policy, inputs={"token": token}, language=language)
         stage.judge.echoed("one-off sandbox", result, token, None)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.soak import honest, hostile, kills
+from benchmarks.soak import growth, honest, hostile, kills
 from benchmarks.soak.judge import FAULTS, Judge
 from benchmarks.soak.leftovers import Leftovers
 from benchmarks.soak.stage import Stage
@@ -32,6 +32,8 @@ MIX: tuple[tuple[Episode, int, int], ...] = (
     (honest.pooled, 1, 30),
     (partial(honest.pooled, reuse=100), 3, 500),
     (partial(honest.pooled, reuse=100, language="javascript"), 1, 60),
+    (growth.long_served, 1, 1000),
+    (partial(growth.long_served, language="javascript"), 1, 120),
     (honest.forks, 2, 20),
     (partial(honest.forks, language="javascript"), 1, 8),
     (honest.jobs, 1, 21),
