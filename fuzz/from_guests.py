@@ -2,15 +2,18 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Callable
 from typing import cast
 from urllib.parse import urlsplit
 
 from fumehood import Policy, Sandbox, SandboxError
+from fumehood._base import wasm_memory
 from fumehood._base.sockets import Socket
 from fumehood._base.terminal import neutralise
 from fumehood.cli._screen import ScreenFilter
+from fumehood.integrations import _keys
 from fumehood.sandbox import protocol, values
 from fumehood.sandbox.api.sandbox import session_of
 from fumehood.sandbox.broker import destination
@@ -18,12 +21,17 @@ from fumehood.sandbox.broker.broker import Broker
 from fumehood.sandbox.broker.secrets import Vault
 from fumehood.sandbox.broker.task import BrokerTask, Threads
 from fumehood.sandbox.broker.tools import Toolbox
-from fumehood.sandbox.supervisor import outcome
+from fumehood.sandbox.result import Result
+from fumehood.sandbox.snapshots import memory
+from fumehood.sandbox.supervisor import files, outcome
 from fumehood.sandbox.supervisor.output import Output
 from fumehood.sandbox.supervisor.worker import Channel
 from fumehood.sandbox.tiers.native import refusals
 from fumehood.sandbox.tiers.native.jobs.buffer import OutputBuffer
-from fumehood.sandbox.workspace import git, git_config, versions
+from fumehood.sandbox.workspace import git, git_config, store, versions
+from fumehood.server import showing
+from fumehood.server.mcp import content, jobs
+from fuzz import seeds
 from fuzz.target import in_pieces, saved, text
 
 _REPORTS = {each.__name__: each for each in protocol.Report.__subclasses__()}
@@ -174,3 +182,85 @@ def job_output(data: bytes) -> None:
     buffer.close()
     taken = b"".join(piece for _, piece in buffer.take())
     assert len(taken) <= 4096 and _SECRET.encode() not in taken
+
+
+def git_programs(data: bytes) -> None:
+    """What a repository's settings have git run. Each file that they include is in this folder."""
+    saved(re.sub(rb"(?<![\w.])[/~]|\.\.", b"", data), "project/.git/config")
+    top = os.path.abspath("project")
+    for path, _, _ in git.named_paths(f"{top}/.git", top, exists=lambda path: True):
+        assert path.startswith("/") and "\0" not in path
+
+
+def review_plan(data: bytes) -> None:
+    """It holds names that a guest chose. It is only read: no step is ever taken."""
+    for step in set(store.read_plan(saved(data), "/project") or ()):
+        assert step.path.startswith("/") and b"\0" not in os.fsencode(step.path)
+        assert not {"", ".", ".."} & set(step.path.split("/")[1:])
+        assert all(0 <= each.mode < 1 << 16 for each in (step.old, step.new) if each)
+
+
+def file_path(data: bytes) -> None:
+    """Its parts lead where the path does, and only downwards."""
+    path = os.fsdecode(data)
+    parts = files._parts(path, "/tmp")
+    assert ".." not in parts
+    assert "/".join(parts) == os.path.normpath(os.path.join("/tmp", path)).lstrip("/")
+
+
+def memory_map(data: bytes) -> None:
+    """The guest's memory is found, and nothing else, whatever the cache's folder is called."""
+    folder = os.fsdecode(data[:4000]).replace("\n", "\\012")  # As the kernel writes it.
+    maps = seeds.MAPS.replace("FOLDER", folder)
+    assert wasm_memory.find_all(maps, f"/{folder}/python.cwasm") == {seeds.MEMORY_AT}
+
+
+def changed_pages(data: bytes) -> None:
+    """Each bit is a page that a guest has written to. A snapshot must take every one."""
+    pages = int.from_bytes(data[:8192])
+    for few in (False, True):
+        runs = [(at // memory.PAGE, size // memory.PAGE) for at, size in memory._runs(pages, few)]
+        taken = sum(((1 << size) - 1) << at for at, size in runs)
+        assert taken & pages == pages and (len(runs) <= 256 if few else taken == pages)
+
+
+def packed_keys(data: bytes) -> None:
+    """A value from smolagents' guest. What was unpacked packs and unpacks to the same."""
+    value = _keys.unpack(values.decode(data))
+    assert repr(_keys.unpack(_keys.pack(value))) == repr(value)
+
+
+def _assert_inert(words: str) -> None:
+    assert not re.search(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]", words)
+
+
+def mcp_job_output(data: bytes) -> None:
+    """Only escapes are stripped, and what is left of them cannot steer a client's terminal."""
+    printed = text(data)
+    stripped = jobs._ESCAPES.sub("", printed)
+    assert stripped.startswith(printed.partition("\x1b")[0])
+    assert jobs._ESCAPES.sub("", f"\x1b[1m{printed}\x07\0end").endswith("\0end")
+    _assert_inert(content.shorten(stripped))
+
+
+def mcp_result(data: bytes) -> None:
+    """A run's value and output. All its text is inert and short, and only an image is one."""
+    value = values.decode(data)
+    fields = {"stdout_bytes": data, "value": value, "displays": [{"image/png": data}]}
+    result = Result._from_dict(json.loads(seeds.RESULT))._with(**fields)
+    for block in content.of_result(result, in_session=True):
+        if block.type == "text":
+            _assert_inert(block.text)
+            assert len(block.text) < 20 * content.LONGEST_TEXT
+        else:
+            assert isinstance(value, bytes) and showing.image_type(value)
+
+
+def mcp_file(data: bytes) -> None:
+    """However it is cut, a page is that part of the text."""
+    offset = data[0] if data else 0
+    page = content._page_of_text(iter(in_pieces(data)), offset)
+    if text(data).encode() != data or b"\0" in data:
+        assert page is None
+    else:
+        assert page and page[0] == content.text(text(data)[offset:][: content.LONGEST_TEXT])

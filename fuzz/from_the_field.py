@@ -1,31 +1,50 @@
 """The harness's parsers: of other people's sandboxes, repositories and advisories."""
 
+import contextlib
 import json
+import re
+import shutil
+from typing import Any, cast
 
+from pydantic import ValidationError
+
+from fumehood import FumehoodError
 from fumehood.audit import inside
+from fumehood.audit.build import advisories as preconditions
 from fumehood.audit.build.binary import parse_version_output
-from fumehood.audit.guest_protocol import Request
+from fumehood.audit.document import Options
+from fumehood.audit.exposure import identifiers, redaction
+from fumehood.audit.exposure.identifier_list import IDENTIFIERS
+from fumehood.audit.guest_protocol import LONGEST_READ, Answer, Request
+from fumehood.audit.runtime import published, recognition
+from fumehood.audit.runtime.enclosure import enclosures
 from fumehood.backends.local import qemu_serial
 from fumehood.engines import store
 from fumehood.engines.catalog import ENGINES
-from fumehood.engines.feeds import github, ranges
+from fumehood.engines.feeds import github, osv, ranges
+from fumehood.engines.feeds.client import Service
 from fumehood.engines.lookup import Knowledge
 from fumehood.engines.packages import parse_changelog
-from fumehood.engines.versions import parse_version
+from fumehood.engines.versions import parse_version, try_version
 from fumehood.host import cgroups, mounts, network, procfs
-from fumehood.lab import transcript
-from fumehood.pins import findings
+from fumehood.lab import survey, transcript
+from fumehood.pins import findings, scan
 from fumehood.pins.bump import dependabot, renovate, workflows
 from fumehood.pins.bump.coverage import Checkout
 from fumehood.pins.finders import registry
 from fumehood.pins.resolve.aliases import link
 from fumehood.pins.resolve.roles import assign_roles
 from fumehood.pins.resolve.version import resolve_version
+from fumehood.pins.source.snapshot import without_secret
 from fumehood.pins.text.match import File, PinMatch
+from fumehood.report import markdown
+from fumehood.results import commands
+from fuzz import seeds
 from fuzz.target import saved, text
 
 _KNOWLEDGE = {name: Knowledge(engine) for name, engine in ENGINES.items()}
 _AUDIT = Request(tag="audit ", first=2, second=3)
+_OWN_SURVEY = survey.Survey.model_validate_json(seeds.SURVEY)
 
 
 def _file(data: bytes) -> File:
@@ -108,8 +127,96 @@ def probe_reports(data: bytes) -> None:
 
 def audit_reports(data: bytes) -> None:
     _AUDIT.report(b'audit {"started": 6}\naudit ' + data)
-    inside.parse(text(data), "report")
+    inside.judge(inside.parse(text(data), "report"), Options(), "audit").model_dump_json()
 
 
 def serial_line(data: bytes) -> None:
     qemu_serial.decode(data)
+
+
+def repository(data: bytes) -> None:
+    """A whole scan, of a folder with one pin and this file. Its first line picks its name."""
+    kind, _, content = data.partition(b"\n")
+    shutil.rmtree("repository", ignore_errors=True)
+    saved(b"ARG RUNC_VERSION=1.1.12\n", "repository/Dockerfile")
+    name = text(kind) if text(kind) in seeds.REPOSITORY else "README.md"
+    saved(content, f"repository/{name}")
+    scan.scan("repository").model_dump_json()
+
+
+def source_address(data: bytes) -> None:
+    """It is never fetched. No password in it reaches a report."""
+    without_secret(text(data))
+    user = re.sub(r"[/\s]", "", text(data))
+    assert without_secret(f"https://{user}:secret@a.example/b") == "https://a.example/b"
+
+
+class _Feed:
+    """Stands in for a `Service`, with one answer to every question."""
+
+    def __init__(self, answer: object) -> None:
+        self._answer = answer
+
+    def ask(self, url: str, body: object = None) -> tuple[Any, None]:
+        return self._answer, None
+
+
+def osv_answer(data: bytes) -> None:
+    """A record never affects nothing, and always affects each version that it lists."""
+    engine, item = ENGINES["runc"], json.loads(data)
+    (record,) = osv.advisories(cast(Service, _Feed({"vulns": [item]})), engine, [])
+    assert record.affected
+    for each in item.get("affected") or ():
+        package = each.get("package") or {}
+        if (package.get("ecosystem"), package.get("name")) in engine.osv_packages:
+            for listed in filter(None, map(try_version, each.get("versions") or ())):
+                assert any(span.holds(listed) for span in record.affected)
+
+
+def release_tags(data: bytes) -> None:
+    assert github.release_tags(cast(Service, _Feed(json.loads(data))), ENGINES["runc"])
+
+
+def identifier_files(data: bytes) -> None:
+    """Where the guest has read just what the host has, no verdict says that it is hidden."""
+    answer = Answer(value=text(data)[:LONGEST_READ])
+    sources = {name: answer for each in IDENTIFIERS for name in each.sources}
+    enclosures(sources, answer.value, {"pid": 1})
+    same = identifiers.Readings(sources, [sources])
+    for row in identifiers.judge_identifiers(same, same, show=True):
+        assert row.verdict in ("leak", "inconclusive"), row
+
+
+def redacted_text(data: bytes) -> None:
+    """Each `*` is the host's name."""
+    words = text(data).replace("*", " host.example ")
+    assert " host.example " not in redaction.redact_text(words, ["host", "host.example"])
+
+
+def guest_survey(data: bytes) -> None:
+    """Set against a host that is made up, so that no path is looked up here."""
+    try:
+        seen = survey.Survey.model_validate_json(data)
+    except ValidationError:  # Which must not come from the comparison, too.
+        return
+    files = {each.path: each for each in _OWN_SURVEY.entries}
+    survey.compare(seen, survey.Host(_OWN_SURVEY, files), ["/data"]).model_dump_json()
+
+
+def command_line(data: bytes) -> None:
+    """Of an engine's process, or as results hold it."""
+    line = text(data)
+    assert all(commands.flags_of(line)) and all(commands.settings_of(line))
+    survey.paths_in(line)
+    preconditions._cloud_hypervisor(argv := line.split(" "))
+    preconditions._wasmtime(argv)
+    published.forwarded([argv], f"|-- 127.0.0.2\n /32 host LOCAL\n{line}")
+    with contextlib.suppress(FumehoodError):
+        recognition.parse_claim(line[:1000])
+
+
+def markdown_text(data: bytes) -> None:
+    """Outside code spans there is no tag, link or image, and it stays on one line."""
+    shown = markdown.text(text(data))
+    outside = re.sub(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)", " ", shown)
+    assert "\n" not in shown and not re.search(r"<[A-Za-z/!?]|\]\(|://|`", outside)

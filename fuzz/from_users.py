@@ -1,5 +1,6 @@
 """Parsers of the files and words that users write, and of the files that we wrote for them."""
 
+import ast
 import contextlib
 import io
 import json
@@ -17,11 +18,14 @@ from fumehood.batch.plan import make_plan
 from fumehood.batch.results_file import ResultsFile
 from fumehood.cli import _policy_flags
 from fumehood.cli._parser import Parser
+from fumehood.cli._source import read_source
 from fumehood.engines.dates import parse_as_of
 from fumehood.lab.collector import parse_address
 from fumehood.packages import wheel
 from fumehood.report import collection, formats
 from fumehood.report.gate.requirements import load_requirements
+from fumehood.sandbox.broker.signatures import by_name
+from fumehood.sandbox.broker.stubs import stubs
 from fumehood.sandbox.events import line
 from fumehood.sandbox.events.verify import verify
 from fumehood.sandbox.package_store import Index
@@ -129,3 +133,23 @@ def wheel_file(data: bytes) -> None:
         folder = Path(name).resolve()
         for each in wheel.unpack(path, folder):
             assert (folder / each).resolve().is_relative_to(folder)
+
+
+def source_file(data: bytes) -> None:
+    """It is read, and never run. What comes out can be sent to a guest."""
+    read_source(saved(data, "program.py"))[0].encode()
+
+
+def tool_docstring(data: bytes) -> None:
+    """Whatever it holds, it stays a docstring or a comment in the tool's stub."""
+
+    def tool(count: int) -> None: ...
+
+    tool.__doc__ = text(data)
+    described = by_name([tool]).values()
+    try:
+        (stub,) = ast.parse(stubs(described, "python")).body
+    except (SyntaxError, ValueError) as error:
+        raise AssertionError("the stub is not one function") from error
+    assert isinstance(stub, ast.FunctionDef) and len(stub.body) <= 2
+    assert stubs(described, "typescript").count("*/") <= 1

@@ -39,6 +39,18 @@ FINDINGS = [
     ("version-ranges", b"*\n" + b"9" * 99),
     ("version-ranges", "< \u0663".encode()),
     ("batch-tasks", b'{"id": 1, "code": "", "language": {"$int": "0x%s"}}' % (b"f" * 5000)),
+    ("client-results", b"[]"),
+    ("client-results", b'{"stdout": "", "stderr": "", "value": 1}'),
+    ("client-errors", b'{"error": {"type": "file", "message": 1}}'),
+    ("client-errors", b"[" * 9999),
+    ("client-streams", b"{}"),
+    ("client-streams", b'{"type": "stdout", "base64": "a"}'),
+    ("client-streams", b'{"type": "event"}'),
+    ("client-streams", b'{"type": "error"}'),
+    ("review-plans", b"[]"),
+    ("review-plans", b'{"schema": 1, "workspace": "/project", "steps": [["a", [1], null]]}'),
+    ("repositories", b"setup.sh\npip install 'wasmtime>=%s,<30'" % (b"9" * 9999)),
+    ("tool-docstrings", b"a\0b"),
 ]
 
 

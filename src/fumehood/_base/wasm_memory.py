@@ -25,13 +25,17 @@ def find_all(maps: str, compiled: str) -> set[int]:
     A memory has a writable mapping of the compiled file, with blank pages on either side. A guard
     comes before those, and the rest of the reservation after them.
     """
-    name, image, found = f"/{os.path.basename(compiled)}", 0, set()
-    while (image := maps.find(name, image + 1)) > 0:
-        if " rw-p " in maps[maps.rfind("\n", 0, image) : image]:
-            _, start = _range_of_line(maps, maps.rfind(" ---p ", 0, image))
-            _, end = _range_of_line(maps, maps.find(" ---p ", image))
-            if end - start >= RESERVED:
+    name, found = f"/{os.path.basename(compiled)}", set()
+    start, has_image = 0, False  # Of what has come since the last guard.
+    for line in maps.split("\n"):
+        span, _, rest = line.partition(" ")
+        if rest.startswith("---p"):
+            end = int(span.partition("-")[2], 16)
+            if has_image and end - start >= RESERVED:
                 found.add(start)
+            start, has_image = end, False
+        elif start and rest.startswith("rw-p") and name in rest:
+            has_image = True
     return found
 
 
@@ -42,10 +46,3 @@ def changed_pages(pagemap: int, address: int, size: int) -> bytes:
     """
     page = os.sysconf("SC_PAGESIZE")
     return os.pread(pagemap, size // page * 8, address // page * 8)[7::8].translate(_IS_CHANGED)
-
-
-def _range_of_line(maps: str, flags: int) -> tuple[int, int]:
-    if flags < 0:
-        return 0, 0
-    start, end = maps[maps.rfind("\n", 0, flags) + 1 : flags].split("-")
-    return int(start, 16), int(end, 16)

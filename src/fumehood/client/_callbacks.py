@@ -87,11 +87,14 @@ class Callbacks:
         elif data := source.read(1 << 62):
             request["stdin"] = data
         if not (self._needs_stream or on_output or "ask_for_stdin" in request):
-            return Result._from_dict(self._endpoint.json("POST", path, encode(request)))
-        with self._endpoint.request("POST", path, encode(request | {"stream": True})) as response:
-            result = self.serve(self._endpoint.messages(response), source, on_output)
-            self._endpoint.read(response)
-        return Result._from_dict(result)
+            result = self._endpoint.json("POST", path, encode(request))
+        else:
+            request["stream"] = True
+            with self._endpoint.request("POST", path, encode(request)) as response:
+                result = self.serve(self._endpoint.messages(response), source, on_output)
+                self._endpoint.read(response)
+        with self._endpoint.parsing():
+            return Result._from_dict(result)
 
     def serve(self, messages: Iterable[Any], source: Input, on_output: "OnOutput | None") -> Any:
         """Until a result comes, which is returned. Calls that are still open then are given up."""
@@ -111,7 +114,7 @@ class Callbacks:
         try:
             for message in messages:
                 if message["type"] == "result":
-                    return message["result"]
+                    return message.get("result")
                 if message["type"] in ("tool", "approve", "stdin"):
                     # In a thread, so that a tool that hangs cannot keep us from the result.
                     BrokerTask(functools.partial(answer, message), lambda: None, threads)
@@ -127,11 +130,17 @@ class Callbacks:
     def _notify(self, message: dict[str, Any], on_output: "OnOutput | None") -> None:
         kind = message["type"]
         if kind == "error":
-            raise error_from(message["error"])
+            with self._endpoint.parsing():
+                error = error_from(message["error"])
+            raise error
         if kind in ("stdout", "stderr") and on_output:
-            on_output(kind, bytes_of(message))
+            with self._endpoint.parsing():
+                printed = bytes_of(message)
+            on_output(kind, printed)
         elif kind == "event" and self._on_event:
-            self._on_event(message["event"])
+            with self._endpoint.parsing():
+                event = message["event"]
+            self._on_event(event)
 
     def _call(self, message: dict[str, Any], task: BrokerTask) -> object:
         name, arguments = message["name"], values.from_json(message["arguments"])

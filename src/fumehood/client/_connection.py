@@ -33,6 +33,7 @@ _MOST_KEPT = 64
 _CONNECT_SECONDS = 10
 # A silent connection is probed after 30 s, and given up a minute later.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 _kept: dict[str, deque[tuple[http.client.HTTPConnection, float]]] = defaultdict(deque)
 if hasattr(os, "register_at_fork"):
@@ -75,6 +76,8 @@ _ERRORS: dict[str, type[FumehoodError]] = {
 
 def error_from(error: dict[str, Any]) -> FumehoodError:
     """The exception that the sandbox would have raised here, from the daemon's account of it."""
+    if not (isinstance(error["message"], str) and error["message"]):
+        raise ValueError("an error without a message")
     if error["type"] == "file":
         return FileError(error["message"], error.get("errno"))
     return _ERRORS.get(error["type"], SandboxError)(error["message"])
@@ -166,19 +169,29 @@ class Endpoint:
                 line = response.readline()
             if not line.endswith(b"\n"):
                 raise SandboxError(f"the daemon at {self._url} hung up before the run ended")
-            yield self.decode(line)
+            with self.parsing():
+                message = json.loads(line)
+                if not isinstance(message["type"], str):
+                    raise TypeError
+            yield message
 
     def decode(self, data: bytes) -> Any:
-        try:
+        with self.parsing():
             return json.loads(data)
-        except (ValueError, RecursionError):
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Around taking an answer apart, and never around the caller's own code."""
+        try:
+            yield
+        except _MISSHAPEN:
             raise SandboxError(f"{self._url} does not answer as a fumehood daemon does") from None
 
     def _refusal(self, response: http.client.HTTPResponse) -> FumehoodError:
         body = self.read(response)
         try:
             return error_from(json.loads(body)["error"])
-        except (ValueError, LookupError, TypeError):
+        except _MISSHAPEN:
             return SandboxError(f"{self._url} answered {response.status}. Is it a fumehood daemon?")
 
     @contextmanager

@@ -62,7 +62,9 @@ class Result(Record):
 
     @classmethod
     def _from_dict(cls, document: dict[str, Any]) -> Result:
-        fields = {name: document[name] for name in cls.__annotations__ if name in document}
+        names = (name for name in cls.__annotations__ if not name.endswith("_bytes"))
+        # A field may be missing only if it has a default.
+        fields = {n: document[n] for n in names if n in document or not hasattr(cls, n)}
         for stream in ("stdout", "stderr"):
             exact = document.get(f"{stream}_base64")
             data = binascii.a2b_base64(exact) if exact else document[stream].encode()

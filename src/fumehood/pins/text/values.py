@@ -1,6 +1,7 @@
 """What a pinned value says: one version, a commit, a range, or whatever is newest."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from fumehood.engines.versions import Version, parse_version, try_version
@@ -52,8 +53,9 @@ def admits(requirement: str, version: Version, *, caret: bool) -> bool:
     )
 
 
+@lru_cache(maxsize=8)  # One range is asked about every release.
 def _choices(requirement: str) -> list[list[tuple[str, str, str]]]:
-    spelt_out = re.sub(r"(\S+) - (\S+)", r">=\1 <=\2", requirement)
+    spelt_out = re.sub(r"(?<!\S)(\S+) - (\S+)", r">=\1 <=\2", requirement)
     return [_BOUND.findall(choice) for choice in spelt_out.split("||")]
 
 

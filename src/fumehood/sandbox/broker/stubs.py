@@ -257,7 +257,7 @@ class _Python(_Writer):
         return "\n".join([f"class {name}(TypedDict):", *(lines or ["    ..."])])
 
     def _doc(self, doc: str) -> str:
-        text = doc.replace("\\", "\\\\").replace('"""', "'''")
+        text = doc.replace("\\", "\\\\").replace('"""', "'''").replace("\0", "\\x00")
         end = "\n" if "\n" in text or text.endswith('"') else ""
         return textwrap.indent(f'"""{text}{end}"""', "    ") if doc else ""
 

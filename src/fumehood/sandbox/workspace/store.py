@@ -10,7 +10,6 @@ import os
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
 
 from fumehood._base import tree
 from fumehood._base.cache import cache_path, private_cache
@@ -71,14 +70,8 @@ class Store:
 
     def finish(self, workspace: str) -> str | None:
         """Returns a notice, if it had a plan for that workspace."""
-        try:
-            with open(self._plan) as file:
-                plan = json.load(file)
-        except (FileNotFoundError, ValueError):
+        if (steps := read_plan(self._plan, workspace)) is None:
             return None
-        if (plan.get("schema"), plan.get("workspace")) != (_SCHEMA, workspace):
-            return None
-        steps = [Step(path, _version(old), _version(new)) for path, old, new in plan["steps"]]
         done: list[Step] = []
         try:
             self.apply(workspace, steps, done)
@@ -109,5 +102,31 @@ def clear_up(workspace: str) -> list[str]:
     return list(filter(None, notices))
 
 
-def _version(fields: list[Any] | None) -> Version | None:
-    return Version(fields[0], tuple(fields[1]), fields[2]) if fields else None
+def read_plan(path: str, workspace: str) -> list[Step] | None:
+    """None unless it is a sound plan for that workspace. A damaged one must stop no session."""
+    try:
+        with open(path) as file:
+            plan = json.load(file)
+        if (plan["schema"], plan["workspace"]) != (_SCHEMA, workspace):
+            return None
+        return [Step(_path(name), _version(old), _version(new)) for name, old, new in plan["steps"]]
+    except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def _path(name: str) -> str:
+    top, *parts = os.fsencode(name).split(b"/")
+    if top or not parts or any(each in (b"", b".", b"..") or b"\0" in each for each in parts):
+        raise ValueError("not a plain, absolute path")
+    return name
+
+
+def _version(fields: object) -> Version | None:
+    match fields:
+        case None:
+            return None
+        case [int(mode), [int(inode), int(size), int(changed)], str() | None as digest] if (
+            0 <= mode < 1 << 16
+        ):
+            return Version(mode, (inode, size, changed), digest)
+    raise ValueError("not a version")
