@@ -72,6 +72,12 @@ def test_ctrl_d_ends_a_terminals_input(native):
     assert job.wait(PATIENCE).stdout == "a\r\n1\r\n"
 
 
+def test_backspace_takes_a_whole_letter(native):
+    job = native().start(["sh", "-c", "read line; echo [$line]"], tty=True)
+    job.write("né€\x7f\x7fo\n")
+    assert job.wait(PATIENCE).stdout_bytes.endswith(b"[no]\r\n")
+
+
 def test_job_control_is_not_disturbed_by_pauses(native, monkeypatch):
     monkeypatch.setenv("FUMEHOOD_CGROUP", "")
     box = native(cpus=0.5)  # So it is paused again and again.

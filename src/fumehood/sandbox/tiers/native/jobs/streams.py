@@ -16,6 +16,7 @@ from fumehood.sandbox.tiers.native.jobs.state import JobState
 
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 _OPEN_TERMINAL = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
+_IUTF8 = 0o40000  # Without it, Backspace takes only the last byte of a letter such as é.
 _REST = 0.01  # Between two reads from a job whose reader is far behind.
 _MOST_LAST_READS = 256
 
@@ -97,6 +98,8 @@ class JobStreams:
         self._owned.append(master := os.open("ptmx", _OPEN_TERMINAL, dir_fd=terminals))
         fcntl.ioctl(master, _TIOCSPTLCK, bytes(4))
         self._owned.append(far_end := fcntl.ioctl(master, _TIOCGPTPEER, _OPEN_TERMINAL))
+        input_modes, *other_modes = termios.tcgetattr(far_end)
+        termios.tcsetattr(far_end, termios.TCSANOW, [input_modes | _IUTF8, *other_modes])
         self._input = os.dup(master)  # The loop has one handler for each descriptor.
         self._owned.append(self._input)
         self._outputs, self.far_ends = {master: "stdout"}, [far_end] * 3
