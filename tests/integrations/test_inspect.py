@@ -11,6 +11,7 @@ pytestmark = pytest.mark.usefixtures("bubblewrap")
 
 # Each creates an account as root, and a sandbox has one user, who is not root.
 NEED_ANOTHER_USER = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
+HOG = 'import time; kept = b"x" * (100 << 20); time.sleep(1000)'
 
 
 def in_sandbox(check, config=None):
@@ -53,6 +54,20 @@ def test_a_policy_file_sets_the_limits(tmp_path):
         with pytest.raises(OutputLimitExceededError, match="1 KiB"):
             await environment.exec(["yes"])
 
+    in_sandbox(check, str(tmp_path / "policy.toml"))
+
+
+def test_a_limit_during_one_of_inspects_own_calls_is_for_the_model_to_read(tmp_path):
+    from inspect_ai.tool import ToolError
+
+    async def check(env):
+        await env.write_file("inspect-sandbox-tools", f"#!/bin/sh\nexec python -c '{HOG}'")
+        await env.exec(["chmod", "+x", "inspect-sandbox-tools"])
+        with pytest.raises(ToolError, match="memory = 64 MiB"):
+            await env.exec(["/tmp/inspect-sandbox-tools", "exec"])
+        assert not (await env.exec(["python", "-c", HOG])).success
+
+    (tmp_path / "policy.toml").write_text('memory = "64M"\ntimeout = "10m"')
     in_sandbox(check, str(tmp_path / "policy.toml"))
 
 

@@ -6,6 +6,7 @@ import threading
 from typing import Literal, overload
 
 import anyio
+from inspect_ai.tool import ToolError
 from inspect_ai.util import (
     ExecResult,
     OutputLimitExceededError,
@@ -88,8 +89,12 @@ class _Environment(SandboxEnvironment):
         self._check_output(result)
         if result.exit_code == _NOT_EXECUTABLE and result.stderr.startswith("fumehood: "):
             raise PermissionError(errno.EACCES, result.stderr.strip())
-        is_inspects = posixpath.basename(cmd[0]) == _INSPECTS_TOOLS and result.ok
-        note = f"fumehood: {result.reason}\n" if result.reason and not is_inspects else ""
+        is_inspects = posixpath.basename(cmd[0]) == _INSPECTS_TOOLS
+        if is_inspects and result.stopped_by:
+            # The model's doing, in its shell. A failed command here would fail the whole sample.
+            raise ToolError(f"fumehood: {result.reason}")
+        is_quiet = not result.reason or (is_inspects and result.ok)
+        note = "" if is_quiet else f"fumehood: {result.reason}\n"
         return ExecResult(result.ok, result.exit_code, result.stdout, result.stderr + note)
 
     async def write_file(
