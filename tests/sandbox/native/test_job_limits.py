@@ -41,6 +41,26 @@ def test_a_jobs_memory_is_capped(native, mechanism):
     assert box.exec(["true"]).ok
 
 
+def test_one_greedy_process_costs_no_shell_and_no_other_job(native, mechanism):
+    if mechanism == "polling" and not hasattr(signal, "pidfd_send_signal"):
+        pytest.skip("optional: this Python cannot signal a process by its folder")
+    box = native(memory="128M")
+    other = box.start(["cat"])
+    hog = "import time; kept = b'x' * (200 << 20); time.sleep(1000)"
+    shell = start(box, f'python -c "{hog}"; echo status-$?-end; cat')
+    assert b"status-137-" in read_until(shell, b"-end")
+    assert shell.running and other.running
+
+
+def test_a_job_is_stopped_sooner_than_a_sessions_variables_are_lost(native, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_CGROUP", "")
+    box = native(memory="128M")
+    assert box.run("kept = b'x' * (95 << 20)").ok
+    job = box.start(["python", "-c", "import time; kept = b'x' * (50 << 20); time.sleep(1000)"])
+    assert job.wait(PATIENCE).stopped_by == "memory"
+    assert box.run("len(kept) >> 20").value == 95
+
+
 def test_a_command_that_takes_too_much_memory_is_stopped_first(native, mechanism):
     box = native(memory="128M")
     job = box.start(["cat"])

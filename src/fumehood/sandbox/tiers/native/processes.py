@@ -80,14 +80,14 @@ class Processes:
             events = "events" if _is_version_2(self._cgroup["memory"]) else "oom_control"
             return "memory" if self._has_risen("memory", events, "oom_kill") else None
         statuses = {folder: proc.numbers(f"{folder}/status") for folder in self.folders()}
-        self._used = _memory(statuses)
+        self._used = memory_of(statuses)
         if sum(status.get("Threads", 0) for status in statuses.values()) > self._policy.processes:
             return "processes"
         if self._used <= self._policy.memory:
             return None
         # Forks share pages, which that sum counts for each of them. This count is true but slow.
         shares = {f: proc.numbers(f"{f}/smaps_rollup") or each for f, each in statuses.items()}
-        return "memory" if _memory(shares) > self._policy.memory else None
+        return "memory" if memory_of(shares) > self._policy.memory else None
 
     def refused_forks(self) -> bool:
         return bool(self._cgroup) and self._has_risen("pids", "events", "max")
@@ -116,7 +116,8 @@ def _others_are_ready(ours: int) -> bool:
     return len(fields) < 4 or int(fields[3]) > ours + 1
 
 
-def _memory(tables: dict[str, dict[str, int]]) -> int:
+def memory_of(tables: dict[str, dict[str, int]]) -> int:
+    """In bytes. Each table is one process's `status` or `smaps_rollup`."""
     keys = ("RssAnon", "RssShmem", "VmSwap", "Pss_Anon", "Pss_Shmem", "SwapPss")
     return 1024 * sum(table.get(key, 0) for table in tables.values() for key in keys)
 

@@ -7,8 +7,10 @@ import os
 import time
 
 from fumehood._base import proc
+from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.supervisor.meter import Meter
 from fumehood.sandbox.supervisor.supervisor import Supervisor
+from fumehood.sandbox.tiers.native.jobs.memory_hog import kill_hog
 from fumehood.sandbox.tiers.native.processes import Processes
 
 # A guest that uses no processor time is looked at less often, though well within its lease.
@@ -24,16 +26,16 @@ class JobLimits:
     def __init__(
         self,
         supervisor: Supervisor,
-        cpus: float | None,
+        policy: Policy,
         processes: Processes,
         meter: Meter,
         proc_folder: str,
     ) -> None:
         """`processes` and `meter` are ours alone, since each remembers its last reading."""
         self._supervisor, self._processes, self._meter = supervisor, processes, meter
-        self._executor = f"{proc_folder}/1/stat"
+        self._executor, self._memory = f"{proc_folder}/1", policy.memory
         self._polls_memory = "memory" in supervisor.approximate
-        self._share = cpus if "cpus" in supervisor.approximate else None
+        self._share = policy.cpus if "cpus" in supervisor.approximate else None
         self.cpu_time = 0.0  # What the guest has used between runs. A run pays for the rest.
         self.last_memory_kill = self._looked = self._busy_at = self._walked = self._credit = 0.0
         self._asked = self._executor_time = 0.0
@@ -101,9 +103,15 @@ class JobLimits:
             self.last_memory_kill = now
             return None
         self._over_since = (self._over_since or now) if limit else None
-        if self._over_since and self._supervisor.run:
-            return limit if now - self._over_since > _TIME_FOR_A_RUN_TO_END else None
-        return limit
+        waited = now - (self._over_since or now)
+        if self._supervisor.run and waited <= _TIME_FOR_A_RUN_TO_END:
+            return None
+        if limit != "memory":
+            return limit
+        if kill_hog(self._processes.folders(), self._executor, self._memory):
+            self.last_memory_kill = now
+            return None
+        return self._processes.exceeded()  # The one to blame may have ended while we looked for it.
 
     def held_by_the_kernel(self) -> set[str]:
         """The limits that the guest has met since we last asked, where nothing else says so."""
@@ -114,5 +122,5 @@ class JobLimits:
         return met
 
     def _read_executor_time(self) -> float:
-        ticks = proc.read(self._executor).rpartition(")")[2].split()[_OWN_TIMES]
+        ticks = proc.read(f"{self._executor}/stat").rpartition(")")[2].split()[_OWN_TIMES]
         return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")

@@ -163,7 +163,7 @@ class JobMonitor:
 
     def _admit(self, job: JobState) -> None:
         if not self._limits:
-            self._limits = JobLimits(self._supervisor, self._policy.cpus, *self._tier.new_gauges())
+            self._limits = JobLimits(self._supervisor, self._policy, *self._tier.new_gauges())
             self._loop.watch(self._tier.process_1, self._close)
         if not self.active:
             self._limits.begin()
