@@ -11,6 +11,8 @@ either_way = pytest.mark.parametrize("review", [False, True])
 _HOOK = "printf '#!/bin/sh\\ntouch ran' > {0}/pre-commit; chmod +x {0}/pre-commit"
 _TREES = {
     "pointer": "echo 'gitdir: ../.git' > docs/.git",
+    "worktree": "rm -r docs; git worktree add -q docs",
+    "absolute": 'mkdir docs/.git; cp .git/HEAD docs/.git; echo "$PWD/.git" > docs/.git/commondir',
     "commondir": "mkdir docs/.git; cp .git/HEAD docs/.git; echo ../../.git > docs/.git/commondir",
 }
 _PLACES = {
@@ -29,7 +31,10 @@ def carry_out(native, project, script, review):
 
 
 @either_way
-@pytest.mark.parametrize(("tree", "place"), [("pointer", "folder"), ("commondir", "link")])
+@pytest.mark.parametrize(
+    ("tree", "place"),
+    [("pointer", "folder"), ("commondir", "link"), ("worktree", "folder"), ("absolute", "folder")],
+)
 def test_a_second_working_tree_brings_no_hooks(native, project, review, tree, place):
     git(project, "config", "core.hooksPath", "my/hooks")
     carry_out(native, project, f"{_TREES[tree]}; {_PLACES[place]}", review)

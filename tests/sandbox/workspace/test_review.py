@@ -170,6 +170,34 @@ def test_a_worktrees_commit_is_held_back_too(native, project, tmp_path):
     assert git(tree, "log", "--format=%s") + git(tree, "status", "--short") == "second\nfirst\n"
 
 
+def test_a_worktree_that_the_guest_adds_works_on_the_host(native, project):
+    box = native(workspace=project, review=True)
+    sh(box, "git worktree add -q tree; cd tree; echo 2 > main.py; git commit -qam second")
+    assert not [each.path for each in box.changes() if each.protected]
+    box.apply()
+    tree = project / "tree"
+    assert git(tree, "log", "--format=%s") + git(tree, "status", "--short") == "second\nfirst\n"
+    sh(box, "git worktree add -q other")
+    assert "other/.git" in [each.path for each in box.apply()]
+
+
+def test_a_pointer_that_leads_elsewhere_on_the_host_is_left_out(native, project, tmp_path):
+    git(tmp_path, "init", "-q", "outside")
+    (project / "link").symlink_to(tmp_path / "outside")
+    box = native(workspace=project, review=True)
+    copy = session_of(box)._slot.workspace.on_disk("")
+    targets = {
+        "outside": f"{tmp_path}/outside/.git",
+        "linked": f"{project}/link/.git",
+        "copy": f"{copy}{project}/.git",
+        "up": f"/../{os.path.basename(copy)}{project}/.git",
+    }
+    pointers = (f"mkdir {name}; echo 'gitdir: {to}' > {name}/.git" for name, to in targets.items())
+    sh(box, f"rm link; git init -q link; {'; '.join(pointers)}")
+    held = {each.path for each in box.changes() if each.protected}
+    assert held >= {f"{name}/.git" for name in targets}
+
+
 def test_apply_waits_for_jobs_and_needs_review(native, project):
     box = native(workspace=project, review=True)
     job = box.start(["sleep", "600"])

@@ -68,7 +68,8 @@ def _leads_out(rules: Rules, copy: str, path: str) -> bool:
 def _in_new_repositories(
     rules: Rules, copy: str, in_copy: Found, changed: Collection[str], known: Collection[str]
 ) -> dict[str, str]:
-    found = {path.removeprefix(copy): why for path, why in git.offences(in_copy).items()}
+    offences = git.offences(in_copy, copy=copy)
+    found = {path.removeprefix(copy): why for path, why in offences.items()}
     found = {path: why for path, why in found.items() if not rules.is_unprotected(path)}
     for folder in (each.removeprefix(copy) for each in in_copy.git_folders):
         # Files that were harmless in a plain folder, where the host may have them already.

@@ -17,24 +17,28 @@ _DEEPEST_INCLUDE = 10  # As git's own limit.
 _SCRIPTS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".sed", ".awk")
 
 
-def pointer(path: str, prefix: str = "") -> str | None:
-    """The path that a file such as `.git` or `commondir` holds, with its links unresolved."""
+def pointer(path: str, prefix: str = "", copy: str = "") -> str | None:
+    """The path that a file such as `.git` or `commondir` holds, with its links unresolved.
+
+    Here and below, `copy` is where a review's copy lies. An absolute path leads into that too.
+    """
     text = read_settings(path)
     if not text or not text.startswith(prefix) or "\0" in text:
         return None
-    return os.path.join(os.path.dirname(path), text.removeprefix(prefix).rstrip("\r\n"))
+    target = text.removeprefix(prefix).rstrip("\r\n")
+    return copy + target if os.path.isabs(target) else os.path.join(os.path.dirname(path), target)
 
 
-def folder_of(top: str) -> str | None:
+def folder_of(top: str, copy: str = "") -> str | None:
     """The git folder of the working tree at `top`."""
     dot_git = f"{top}/.git"
-    found = dot_git if os.path.isdir(dot_git) else pointer(dot_git, "gitdir: ")
+    found = dot_git if os.path.isdir(dot_git) else pointer(dot_git, "gitdir: ", copy)
     return found and os.path.realpath(found)
 
 
-def common_folder(folder: str) -> str:
+def common_folder(folder: str, copy: str = "") -> str:
     """A worktree's git folder shares the configuration, hooks and objects of this one."""
-    return os.path.realpath(pointer(f"{folder}/commondir") or folder)
+    return os.path.realpath(pointer(f"{folder}/commondir", "", copy) or folder)
 
 
 def outside_folder(workspace: str) -> str | None:
@@ -99,7 +103,7 @@ def identity() -> list[Entry]:
     return [(key, known.get(key, default)) for key, default in defaults.items()]
 
 
-def offences(found: Found, skip: Collection[str] = ()) -> dict[str, str]:
+def offences(found: Found, skip: Collection[str] = (), copy: str = "") -> dict[str, str]:
     """By path, whatever would make git run something in repositories that a guest has made.
 
     `skip` has the paths that are known to be the host's.
@@ -112,7 +116,7 @@ def offences(found: Found, skip: Collection[str] = ()) -> dict[str, str]:
                 continue
             if name in CONFIGS and not _is_harmless_config(path, folder):
                 result[path] = CONFIG
-            elif name == "commondir" and not _leads_to(path, "", found.git_folders):
+            elif name == "commondir" and not _leads_to(path, "", found.git_folders, copy):
                 result[path] = POINTER
             elif name == "hooks" and os.path.islink(path):
                 result[path] = HOOK
@@ -120,7 +124,7 @@ def offences(found: Found, skip: Collection[str] = ()) -> dict[str, str]:
                 hooks = (each for each in _names_in(path) if not each.endswith(".sample"))
                 result |= {f"{path}/{each}": HOOK for each in hooks}
     for path in found.git_links:
-        if path not in skip and not _leads_to(path, "gitdir: ", found.git_folders):
+        if path not in skip and not _leads_to(path, "gitdir: ", found.git_folders, copy):
             result[path] = POINTER
     return result
 
@@ -140,9 +144,14 @@ def _is_harmless_config(path: str, folder: str) -> bool:
     return whole and all(is_harmless(each, folder) for each in found)
 
 
-def _leads_to(path: str, prefix: str, folders: Collection[str]) -> bool:
-    target = None if os.path.islink(path) else pointer(path, prefix)
-    return bool(target and os.path.normpath(target) in folders and _has_no_link(target))
+def _leads_to(path: str, prefix: str, folders: Collection[str], copy: str = "") -> bool:
+    """It must do so in the copy, and again on the host, where `..` or a link may lead elsewhere."""
+    target = None if os.path.islink(path) else pointer(path, prefix, copy)
+    if not target or (folder := os.path.normpath(target)) not in folders:
+        return False
+    on_host = target.removeprefix(copy)
+    agrees = copy + os.path.normpath(on_host) == folder
+    return agrees and _has_no_link(target) and _has_no_link(on_host)
 
 
 def _has_no_link(path: str) -> bool:

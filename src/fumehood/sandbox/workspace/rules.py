@@ -113,8 +113,8 @@ class Rules:
             top, name = os.path.split(dot_git)
             if name.casefold() != ".git" or dot_git.removeprefix(copy) in known:
                 continue
-            folder = git.folder_of(top)
-            folders = [folder, git.common_folder(folder)] if folder else []
+            folder = git.folder_of(top, copy)
+            folders = [folder, git.common_folder(folder, copy)] if folder else []
             shared = known.intersection(each.removeprefix(copy) for each in folders)
             for path, why, _ in git.named_paths(max(shared, default=None), top, _may_exist):
                 step = _first_link(path) or os.path.normpath(path)
