@@ -56,6 +56,21 @@ def test_the_advice_for_a_shared_repository_works(ordinary_user):
     assert done.returncode == 0, done.stderr
 
 
+def test_the_advice_for_a_link_in_tmp_works(ordinary_user):
+    for name in ("project", "out"):
+        ordinary_user.mkdir(name)
+
+    def link(*flags):
+        script = 'ln -s a "$(mktemp -d)/b"'
+        return ordinary_user.fumehood(
+            "exec", "--workspace", "project", *flags, "--", "sh", "-c", script
+        )
+
+    assert "Mount it elsewhere" in link("--mount", "out:/tmp/out:rw").stderr
+    assert link("--mount", "out:/out:rw").returncode == 0
+    assert link("--mount", "out:/tmp/out:rw", "--env", "TMPDIR=/var/tmp").returncode == 0
+
+
 def test_a_programs_own_failure_gets_no_reason(native):
     box = native()
     assert box.exec(["cat", "absent"]).reason is None

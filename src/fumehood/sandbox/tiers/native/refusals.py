@@ -93,11 +93,13 @@ def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
         )
     if writable and "permission denied" in words and _says(words, *_SPECIAL_FILES):
         below = any(path.startswith("/tmp/") for path in writable)
-        also = ", or in /tmp while one lies below it" if below else ""
-        return (
-            f"no link, socket or FIFO can be made in a writable mount{also}. Make it in /var/tmp, "
-            "or use --workspace."
-        )
+        rule = "no link, socket or FIFO can be made in a writable mount"
+        if below:
+            return (
+                f"{rule}, or in /tmp while one lies below it. Mount it elsewhere, as with --mount "
+                "HOST:/out:rw, or use /var/tmp (--env TMPDIR=/var/tmp) or a workspace."
+            )
+        return f"{rule}. Make it in /tmp, or in a workspace (--workspace)."
     if exit_code == _NOT_FOUND and _says(words, "not found", "no such file"):
         return (
             "the sandbox has only the programs of the host's /usr and of the venv. Show it others "
