@@ -100,6 +100,7 @@ class Bench:
         self.seconds: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
         self.wrong: list[str] = []
         self.attacks: Counter[str] = Counter()
+        self.slowest_upload = 0.0
 
     def spell(self, kind: str, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -141,6 +142,7 @@ class Bench:
             report = json.loads(hostile.stdout.read())
         self.attacks += report["checked"]
         self.wrong += report["wrong"]
+        self.slowest_upload = max(self.slowest_upload, report["slowest_upload"])
         self._clear_up()
 
     def _clear_up(self) -> None:
@@ -222,6 +224,8 @@ def main() -> int:
     ratios += [show_row(bench, f"in {spell}", [spell], HONEST_USERS) for spell in spells]
     show_row(bench, "/health", spells, ["/health"])
     print("the hostile user's answers:", ", ".join(f"{n} {k}" for k, n in bench.attacks.items()))
+    if bench.slowest_upload:
+        print(f"its slowest upload was answered or refused in {bench.slowest_upload:.1f} s")
     print(f"the daemon's peak memory: {peak / 10**6:.0f} MB")
     findings = [(not bench.wrong, f"{len(bench.wrong)} wrong or crossed {bench.wrong[:3] or ''}")]
     if not flags.untimed:

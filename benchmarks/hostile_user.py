@@ -33,6 +33,7 @@ class Hostile:
         self._port, self._token, self._theirs = port, token, theirs
         self.checked: Counter[str] = Counter()
         self.wrong: list[str] = []
+        self.slowest_upload = 0.0
         keys = ",".join(f'"{n:x}":0' for n in range(1 << 20))
         self._bodies = [
             (f"{{{keys}}}".encode(), 413, b"too_large"),
@@ -59,7 +60,11 @@ class Hostile:
         self._expect("POST", "/v1/run", _run(f"{turn} + 1"), 200, b'"value": %d,' % (turn + 1))
 
     def big_bodies(self, turn: int) -> None:
-        self._expect("POST", "/v1/run", *self._bodies[turn % len(self._bodies)])
+        start = time.monotonic()
+        try:
+            self._expect("POST", "/v1/run", *self._bodies[turn % len(self._bodies)])
+        finally:
+            self.slowest_upload = max(self.slowest_upload, time.monotonic() - start)
 
     def others_ids(self, turn: int) -> None:
         """Each request is for a route that exists, so only its owner keeps it from succeeding."""
@@ -167,7 +172,8 @@ def main() -> None:
             arguments = (getattr(hostile, name), 3 * number)
             threading.Thread(target=hostile.keep_on, args=arguments, daemon=True).start()
     sys.stdin.read()
-    print(json.dumps({"checked": dict(hostile.checked), "wrong": hostile.wrong}), flush=True)
+    report = {"checked": dict(hostile.checked), "wrong": hostile.wrong}
+    print(json.dumps(report | {"slowest_upload": hostile.slowest_upload}), flush=True)
     os._exit(0)  # Hangs up on all that is under way.
 
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import decimal
+import functools
+import gc
 import json
 import socket
 import threading
-from contextlib import ExitStack, suppress
+import weakref
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 from hypothesis import given, settings
@@ -16,9 +19,14 @@ from fumehood._base import proc
 from fumehood.sandbox import values
 from fumehood.server import encoding, priority, showing, users
 from fumehood.server.capacity import Capacity
-from fumehood.server.pacing import Pace
+from fumehood.server.http import guard
+from fumehood.server.http.app import make_app
+from fumehood.server.pacing import Pace, Patience, ThreadMeter
 from fumehood.server.queue import Job, Queue
+from fumehood.server.refusal import Refusal
+from fumehood.server.service import Service
 from fumehood.server.threads import ThreadsByUser
+from fumehood.server.token import OneToken
 from tests.server.daemons import Served, refusal
 from tests.waiting import wait_until
 
@@ -89,7 +97,6 @@ def test_every_route_bounds_its_json(daemon):
     assert len(routes) > 5
     for method, path in [*routes, ("post", "/demo/run")]:
         assert daemon.http.request(method, path, content=body).status_code == 413, path
-    assert daemon.http.post("/mcp", content=f"{{{keys(10_001)}}}").status_code == 413
 
 
 def test_large_data_within_the_limits_arrives_whole(daemon):
@@ -108,16 +115,43 @@ def test_many_small_items_are_taken_in_little_memory(daemon, rows):
     assert grown < 12 + 5 * len(content) / 2**20
 
 
-def test_a_large_file_is_never_held_whole():
+def serving_mcp(*flags):
     pytest.importorskip("mcp")
-    with Served("--disk", "200M", command=("mcp", "--http", "--port", "0")) as daemon:
+    return Served("--timeout", 120, *flags, command=("mcp", "--http", "--port", "0"))
 
-        def call(tool, **arguments):
-            request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
-            request["params"] = {"name": tool, "arguments": arguments}
-            accept = {"Accept": "application/json, text/event-stream"}
-            answer = daemon.http.post("/mcp", json=request, headers=accept)
-            return json.loads(answer.text.partition("data: ")[2])["result"]
+
+def call_tool(daemon, tool, **arguments):
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+    request["params"] = {"name": tool, "arguments": arguments}
+    accept = {"Accept": "application/json, text/event-stream"}
+    content = json.dumps(request, ensure_ascii=False).encode()
+    answer = daemon.http.post("/mcp", content=content, headers=accept)
+    return json.loads(answer.text.partition("data: ")[2])["result"]
+
+
+@pytest.mark.parametrize(
+    ("letter", "count", "words"), [("x", 15 * MANY, "15000000"), ("é", 7 * MANY, "over the limit")]
+)
+def test_long_code_takes_no_more_memory_over_mcp(letter, count, words):
+    with serving_mcp() as daemon:
+        call_tool(daemon, "run_code", code="1")
+        code = f"len('{letter * count}')"
+        result, grown = growth(daemon, lambda: call_tool(daemon, "run_code", code=code))
+        assert words in result["content"][0]["text"]
+        assert grown < 12 + 5 * len(code.encode()) / 2**20
+
+
+def test_all_of_an_mcp_message_but_its_arguments_text_counts_as_settings():
+    long = "x" * 3 * MANY
+    bodies = [{"id": long}, {"params": {"_meta": {"a": long}}}, {"params": {"arguments": [long]}}]
+    with serving_mcp() as daemon:
+        for body in (f"{{{keys(10_001)}}}", *map(json.dumps, bodies)):
+            assert daemon.http.post("/mcp", content=body).status_code == 413
+
+
+def test_a_large_file_is_never_held_whole():
+    with serving_mcp("--disk", "200M") as daemon:
+        call = functools.partial(call_tool, daemon)
 
         def fetch():
             made = call("run_code", code="open('a.png', 'w').truncate(100 << 20)", **session)
@@ -241,6 +275,44 @@ def test_only_one_who_is_ahead_of_an_active_user_waits(monkeypatch):
     assert heavy.delay() == 0
 
 
+@pytest.mark.parametrize("stage", ["admission", "reading", "parsing"])
+def test_an_upload_that_is_kept_waiting_is_refused(monkeypatch, stage):
+    """From that stage on, its user stays over their share for ever."""
+    someone, reached, sent = user(), {"admission"}, []
+    monkeypatch.setattr(guard, "UPLOAD_SECONDS", 0.05)
+    monkeypatch.setattr(someone.pace, "delay", lambda **_: 0.01 * (stage in reached))
+    pieces = [b'{"code": "', b"x" * 100_000, b'"}']
+
+    async def receive():
+        reached.add("reading" if len(pieces) > 1 else "parsing")
+        return {"type": "http.request", "body": pieces.pop(0), "more_body": bool(pieces)}
+
+    async def send(message):
+        sent.append(message)
+
+    async def post(size):
+        app = make_app(service, OneToken("t", someone), [], mcp=False)
+        headers = {b"host": b"localhost", b"authorization": b"Bearer t", b"content-length": size}
+        scope = {"type": "http", "method": "POST", "path": "/v1/run", "query_string": b""}
+        scope |= {"headers": list(headers.items()), "fumehood.identified": lambda _: None}
+        await app(scope, receive, send)
+
+    with closing(Service(Policy(), Capacity(warm=1))) as service:
+        asyncio.run(post(b"%d" % sum(map(len, pieces))))
+    start, body = sent
+    assert start["status"] == 429 and (b"retry-after", b"1") in start["headers"]
+    assert "of the server's time" in json.loads(body["body"])["error"]["message"]
+    assert (len(pieces), someone.held) == ({"admission": 3, "reading": 2, "parsing": 0}[stage], 0)
+
+
+def test_one_who_need_not_wait_is_never_refused_for_lateness():
+    late = Patience(-1)
+    asyncio.run(late.wait(Pace()))
+    ThreadMeter(Pace(), late).rest()
+    with pytest.raises(Refusal):
+        late.sleep(0.01)
+
+
 def test_a_users_runs_together_weigh_about_as_much_as_one():
     for runs in (1, 2, 8, 32):
         assert runs / 1.25 ** priority.niceness(runs, 1, long=False) == pytest.approx(1, rel=0.15)
@@ -265,6 +337,24 @@ def test_a_scarce_turn_goes_round_the_users():
 
     asyncio.run(compete())
     assert "".join(order) == "aababa"
+
+
+def test_a_run_that_fails_is_freed_without_the_collector():
+    def work():
+        raise Refusal("request", "it is too large")
+
+    async def fail():
+        queue, job = Queue(Capacity(), lambda: None), Job(None)
+        with users.acting_as(user()), suppress(Refusal):
+            await queue.run(job, work)
+        queue.close()
+        return weakref.ref(job)
+
+    gc.disable()
+    try:
+        assert asyncio.run(fail())() is None
+    finally:
+        gc.enable()
 
 
 def test_one_users_blocked_threads_are_not_anothers():

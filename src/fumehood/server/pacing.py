@@ -2,7 +2,7 @@
 
 A user's load is the time that the daemon has lately spent on them, by the clock, since that is what
 others wait. While others are active, a user who is over their part waits: before a request, and
-between the pieces of a body.
+between the pieces of a body. An upload that has waited too long is refused.
 """
 
 import asyncio
@@ -11,6 +11,8 @@ import threading
 import time
 from collections.abc import Awaitable, Coroutine, Generator
 from typing import Any
+
+from fumehood.server.refusal import Refusal
 
 # Load fades exponentially with this time constant, so it reads as a fraction of one processor.
 _MEMORY_SECONDS = 1.0
@@ -25,6 +27,7 @@ _LEAD = 1.25
 _LONGEST_NAP = 0.05
 # Copying to and from sockets and pipes happens where it cannot be timed for one user.
 SECONDS_PER_BYTE = 4e-9
+UPLOAD_SECONDS = 5
 
 
 class Pace:
@@ -80,16 +83,46 @@ class Pace:
         return self._load * math.exp(min(self._charged - now, 0) / _MEMORY_SECONDS)
 
 
+class Patience:
+    """Bounds one request's waits for its user's pace. One that need not wait is never refused."""
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self.deadline = time.monotonic() + seconds
+
+    async def wait(self, pace: Pace, *, modest: bool = False) -> None:
+        if self.deadline == math.inf:
+            return await pace.wait(modest=modest)
+        try:
+            async with asyncio.timeout(self.deadline - time.monotonic()):
+                return await pace.wait(modest=modest)
+        except TimeoutError:
+            raise _out_of_patience() from None
+
+    def sleep(self, seconds: float) -> None:
+        if time.monotonic() > self.deadline:
+            raise _out_of_patience()
+        time.sleep(seconds)
+
+
+def _out_of_patience() -> Refusal:
+    return Refusal(
+        "full",
+        "your share is at its limit of the server's time, which others need too. This upload was "
+        f"dropped after {UPLOAD_SECONDS} s. Try again shortly, or send less at a time.",
+    )
+
+
 class ThreadMeter:
     """For long work in a thread, which calls `rest` every millisecond or so."""
 
-    def __init__(self, pace: Pace) -> None:
+    def __init__(self, pace: Pace, patience: Patience | None = None) -> None:
         self._pace, self._since = pace, time.monotonic()
+        self._sleep = patience.sleep if patience else time.sleep
 
     def rest(self) -> None:
         self._pace.charge(time.monotonic() - self._since)
         while seconds := self._pace.delay():
-            time.sleep(seconds)
+            self._sleep(seconds)
         self._since = time.monotonic()
 
 

@@ -127,7 +127,7 @@ class Queue:
             raise
         user.pace.charge(_SECONDS_PER_RUN)
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._threads.submit(contextvars.copy_context().run, self._work, job, work, outcome)
+        self._threads.submit(contextvars.copy_context().run, self._work, job, work, [outcome])
         try:
             return await outcome
         except asyncio.CancelledError:
@@ -232,17 +232,20 @@ class Queue:
                 niceness = priority.niceness(len(jobs), weight, long=job.long) if rivals else 0
                 job.give_way(niceness, confined=make_room and pace in computing)
 
-    def _work(self, job: Job, work: Callable[[], T], outcome: asyncio.Future[T]) -> None:
-        tell = outcome.get_loop().call_soon_threadsafe
+    def _work(self, job: Job, work: Callable[[], T], outcome: list[asyncio.Future[T]]) -> None:
+        """It takes the future out of its list. An error holds this frame and those that called it,
+        so if they held the future, that cycle would keep a large request in memory.
+        """
+        tell = outcome[0].get_loop().call_soon_threadsafe
         try:
             result = work()
         except Exception as error:
-            tell(self._finish, job, outcome, error)
+            tell(self._finish, job, outcome.pop(), error)
         else:
             if isinstance(result, Result):
                 printed = len(result.stdout_bytes) + len(result.stderr_bytes)
                 users.current().pace.charge(printed * SECONDS_PER_BYTE)
-            tell(self._finish, job, outcome, result)
+            tell(self._finish, job, outcome.pop(), result)
         # Ending one worker and starting the next would take the processor from the reply.
         time.sleep(_HEAD_START)
         job.discard_sandbox()

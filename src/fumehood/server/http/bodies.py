@@ -13,6 +13,7 @@ from typing import Any
 from fastapi.routing import APIRoute
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Message, Receive
 
 from fumehood._base.tables import MOST_ENTRIES
 from fumehood._base.units import format_size
@@ -20,7 +21,7 @@ from fumehood.sandbox.work import LARGEST
 from fumehood.server import users
 from fumehood.server.encoding import Encoded
 from fumehood.server.http.json_reader import JsonReader, TooDeep
-from fumehood.server.pacing import ThreadMeter
+from fumehood.server.pacing import Patience, ThreadMeter
 from fumehood.server.refusal import Refusal
 
 # The keys of a request that hold a client's own data. All others are settings.
@@ -41,24 +42,43 @@ class BoundedRoute(APIRoute):
 
         async def parse_first(request: Request) -> Response:
             if self.body_field and await request.body():
-                request._json = await parse(request._body, request.scope["fumehood.hold"])
+                request._json = await parse(
+                    request._body,
+                    request.scope["fumehood.hold"],
+                    request.scope["fumehood.patience"],
+                )
                 request._body = b"parsed"  # FastAPI asks only whether there is one.
             return await handle(request)
 
         return parse_first
 
 
-async def check_settings_only(body: bytes) -> None:
-    """For a body that a library will parse on the event loop. It may hold long text."""
-    if len(body) > _PARSED_ON_THE_LOOP:
-        await asyncio.to_thread(_explained, lambda: _LargeBody(body).skip())
+def replay(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def first_the_body() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return first_the_body
 
 
-async def parse(body: bytes, hold: Callable[[int], None]) -> Any:
+async def take_out_texts(body: bytes, patience: Patience | None) -> tuple[bytes, dict[str, str]]:
+    """An MCP message in which a tool's long arguments are left empty, and those by their names.
+
+    The SDK parses a body on the event loop, and keeps several copies for as long as the call lasts.
+    """
+    if len(body) <= _PARSED_ON_THE_LOOP:
+        return body, {}
+    large = _LargeBody(body, patience)
+    (rest,) = await asyncio.to_thread(_explained, large.read_message)
+    return json.dumps(rest).encode(), large.texts
+
+
+async def parse(body: bytes, hold: Callable[[int], None], patience: Patience | None = None) -> Any:
     """`hold` sets memory aside in the user's share, or refuses."""
     if len(body) <= _PARSED_ON_THE_LOOP:
         return _explained(lambda: json.loads(body))
-    large = _LargeBody(body)
+    large = _LargeBody(body, patience)
     document = await asyncio.to_thread(_explained, large.read)
     hold(max(large.kept - len(body), 0))
     return document
@@ -67,13 +87,15 @@ async def parse(body: bytes, hold: Callable[[int], None]) -> Any:
 class _LargeBody:
     """Read in a thread."""
 
-    def __init__(self, body: bytes) -> None:
-        self._body, self._user = body, users.current()
+    def __init__(self, body: bytes, patience: Patience | None) -> None:
+        self._body, self._user, self._patience = body, users.current(), patience
         # The reader counts roughly. `_check_settings` has the last word.
         self._most_items = 3 * _MOST_SETTINGS
         self._words_left = _MOST_WORDS
         self.kept = 0
         """The bytes of its data, as the guest will be sent them."""
+        self.texts: dict[str, str] = {}
+        """What `read_message` has taken out."""
 
     def read(self) -> object:
         reader = self._open()
@@ -84,13 +106,33 @@ class _LargeBody:
         reader.finish()
         return document
 
-    def skip(self) -> None:
-        self._most_items = _MOST_SETTINGS
-        for _ in (reader := self._open()).parts():
-            self._check_count(reader)
+    def read_message(self) -> list[object]:
+        """In a list, so that all that is left of it counts as settings."""
+        message = self._down_to_texts(reader := self._open(), ("params", "arguments"))
+        reader.finish()
+        return [message]
+
+    def _down_to_texts(self, reader: JsonReader, path: tuple[str, ...]) -> object:
+        self.texts.clear()  # Of a key that comes twice, the last counts.
+        if reader.peek() != "{":
+            return self._setting(reader)
+        members: dict[str, object] = {}
+        for key in self._keys(reader):
+            on_path = path[:1] == (key,)
+            members[key] = (
+                self._down_to_texts(reader, path[1:]) if on_path else self._setting(reader)
+            )
+        if not path:
+            self.texts = {
+                k: v
+                for k, v in members.items()
+                if isinstance(v, str) and len(v) > _PARSED_ON_THE_LOOP
+            }
+            members |= dict.fromkeys(self.texts, "")
+        return members
 
     def _open(self) -> JsonReader:
-        return JsonReader(self._body, ThreadMeter(self._user.pace).rest)
+        return JsonReader(self._body, ThreadMeter(self._user.pace, self._patience).rest)
 
     def _member(self, reader: JsonReader, key: str) -> object:
         if key == "value" and reader.peek() in ("[", "{"):

@@ -3,15 +3,17 @@
 import asyncio
 import io
 import ipaddress
+import math
 import re
+import time
 from collections.abc import Collection
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fumehood._base.units import format_size
-from fumehood.server.http import bodies
 from fumehood.server.http.answers import refuse
-from fumehood.server.pacing import SECONDS_PER_BYTE
+from fumehood.server.http.bodies import replay
+from fumehood.server.pacing import SECONDS_PER_BYTE, UPLOAD_SECONDS, Patience
 from fumehood.server.refusal import Refusal
 from fumehood.server.service import Service
 from fumehood.server.token import Tokens
@@ -65,7 +67,7 @@ class Guard:
                     exchange = _Exchange(user, scope, receive, send_safely)
                     await user.pace.timed(exchange.serve(self._app))
                 else:
-                    await self._app(scope, _replay(b"", receive), send_safely)  # Never read.
+                    await self._app(scope, replay(b"", receive), send_safely)  # Never read.
         except _NotServed as refused:
             await refuse(refused.refusal, self._metrics)(scope, receive, send_safely)
 
@@ -119,7 +121,7 @@ class _Exchange:
             except Refusal as refusal:
                 raise _NotServed(refusal.kind, str(refusal)) from None
             if body is not None:
-                receive = _replay(body, self._receive)
+                receive = replay(body, self._receive)
                 del body  # So that it is freed once it has been parsed.
                 await app(self._scope, receive, self._send_paced)
         finally:
@@ -132,26 +134,25 @@ class _Exchange:
         if user.requests > user.share.requests:
             limit = user.at_limit(f"{user.share.requests} requests at once")
             raise Refusal("full", f"{limit}. Try again shortly.")
-        await user.pace.wait(modest=user.requests <= _FEW_REQUESTS)
-        user.pace.charge(_SECONDS_PER_REQUEST)
-        if scope["path"] == "/metrics" and not user.sees_metrics:
-            raise Refusal("policy", "these count every user, so they need metrics = true for yours")
         headers = dict(scope["headers"])
         chunked = b"transfer-encoding" in headers
         size = user.share.body if chunked else int(headers.get(b"content-length", 0))
+        patience = Patience(UPLOAD_SECONDS if size > _SMALL else math.inf)
+        await patience.wait(user.pace, modest=user.requests <= _FEW_REQUESTS)
+        user.pace.charge(_SECONDS_PER_REQUEST)
+        if scope["path"] == "/metrics" and not user.sees_metrics:
+            raise Refusal("policy", "these count every user, so they need metrics = true for yours")
         if size > user.share.body:
             raise self._too_large()
         self._hold(size)
-        if (body := await self._read_body()) is None:
+        if (body := await self._read_body(patience)) is None:
             return None
         user.held, self._held = user.held - self._held + len(body), len(body)
         user.check_not_revoked()
-        if scope["path"] == "/mcp":
-            await bodies.check_settings_only(body)
         if scope["method"] == "POST":  # Whatever `curl -d` calls it.
             others = (each for each in scope["headers"] if each[0] != b"content-type")
             scope["headers"] = [(b"content-type", b"application/json"), *others]
-        scope["fumehood.hold"] = self._hold
+        scope["fumehood.hold"], scope["fumehood.patience"] = self._hold, patience
         return body
 
     def _hold(self, size: int) -> None:
@@ -162,25 +163,29 @@ class _Exchange:
             raise Refusal("full", f"{limit}. Try again shortly.")
         user.held, self._held = user.held + size, self._held + size
 
-    async def _read_body(self) -> bytes | None:
+    async def _read_body(self, patience: Patience) -> bytes | None:
+        """The client's slowness and ours have a clock each, which stops while the other runs."""
         body, pace = io.BytesIO(), self._user.pace
-        try:
-            async with asyncio.timeout(_BODY_SECONDS) as patience:
-                while (message := await self._receive())["type"] == "http.request":
-                    pace.charge(body.write(message.get("body", b"")) * SECONDS_PER_BYTE)
-                    if body.tell() > self._user.share.body:
-                        raise self._too_large()
-                    if not message.get("more_body"):
-                        return body.getvalue()
-                    if pace.delay():  # That wait is our doing, so it is off the client's clock.
-                        clock = asyncio.get_running_loop().time
-                        left = (patience.when() or 0) - clock()
-                        patience.reschedule(None)
-                        await pace.wait()
-                        patience.reschedule(clock() + left)
-        except TimeoutError:
-            raise Refusal("too_slow", f"the body did not arrive within {_BODY_SECONDS} s") from None
-        return None
+        clients_seconds: float = _BODY_SECONDS
+        while True:
+            start = time.monotonic()
+            try:
+                async with asyncio.timeout(clients_seconds):
+                    message = await self._receive()
+            except TimeoutError:
+                late = f"the body did not arrive within {_BODY_SECONDS} s"
+                raise Refusal("too_slow", late) from None
+            clients_seconds -= (waited := time.monotonic() - start)
+            patience.deadline += waited
+            if message["type"] != "http.request":
+                return None
+            pace.charge(body.write(message.get("body", b"")) * SECONDS_PER_BYTE)
+            if body.tell() > self._user.share.body:
+                raise self._too_large()
+            if not message.get("more_body"):
+                return body.getvalue()
+            if pace.delay():
+                await patience.wait(pace)
 
     async def _send_paced(self, message: Message) -> None:
         """A large body goes in slices, so that the transport never holds a second copy of it."""
@@ -210,15 +215,6 @@ class _Exchange:
     def _too_large(self) -> Refusal:
         limit = format_size(self._user.share.body)
         return Refusal("too_large", f"the request is over the server's limit of {limit}")
-
-
-def _replay(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def replay() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return replay
 
 
 def _is_open(scope: Scope) -> bool:

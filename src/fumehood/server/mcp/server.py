@@ -22,6 +22,8 @@ from fumehood.server.mcp.tools import SandboxTools
 from fumehood.server.refusal import for_client, log
 from fumehood.server.service import Service
 
+TEXTS = "fumehood.texts"
+"""In an HTTP request's scope: the long arguments, which were taken out before the SDK saw it."""
 _PROGRESS_SECONDS = 5
 _MOST_PROBLEMS = 5
 
@@ -50,7 +52,7 @@ def make_server(service: Service, jobs: BackgroundJobs) -> Server[Any]:
             return say(problem, failed=True)
         progress = asyncio.create_task(_report_progress(context))
         try:
-            return await _call(tool, call)
+            return await _call(tool, call, context.request.scope[TEXTS] if context.request else {})
         finally:
             progress.cancel()
 
@@ -78,10 +80,12 @@ def _declare(name: str, tool: Tool, *, native: bool, reaches_out: bool) -> types
     )
 
 
-async def _call(tool: Tool, call: types.CallToolRequestParams) -> types.CallToolResult:
+async def _call(
+    tool: Tool, call: types.CallToolRequestParams, texts: dict[str, str]
+) -> types.CallToolResult:
     """A mistake that the model can mend is a result, which it gets to read."""
     try:
-        return await tool.call(tool.arguments.model_validate(call.arguments or {}))
+        return await tool.call(tool.arguments.model_validate((call.arguments or {}) | texts))
     except ValidationError as error:
         problems = error.errors()[:_MOST_PROBLEMS]
         said = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in problems)

@@ -9,8 +9,9 @@ from mcp import types
 from fumehood._base.units import format_size
 from fumehood.sandbox.policy import ARGUMENTS
 from fumehood.sandbox.result import Result
-from fumehood.sandbox.work import Program, as_shell_command
+from fumehood.sandbox.work import as_shell_command
 from fumehood.server import ceiling, users
+from fumehood.server.encoding import ClientProgram
 from fumehood.server.mcp import arguments, content
 from fumehood.server.mcp.briefing import describe_run
 from fumehood.server.mcp.content import say, structured
@@ -78,7 +79,7 @@ class SandboxTools:
         }
 
     async def _run(self, asked: arguments.RunCode) -> types.CallToolResult:
-        job = Job(program := Program(asked.code))
+        job = Job(program := ClientProgram(asked.code))
         if asked.timeout is not None:
             job.timeout = ceiling.limit(self._policy, "timeout", asked.timeout, ARGUMENTS)
         if not asked.session_id:

@@ -11,7 +11,8 @@ from starlette.types import Receive, Scope, Send
 from fumehood.sandbox.policy.model import Policy
 from fumehood.server.background import BackgroundJobs
 from fumehood.server.capacity import Capacity
-from fumehood.server.mcp.server import make_server
+from fumehood.server.http import bodies
+from fumehood.server.mcp.server import TEXTS, make_server
 from fumehood.server.service import Service
 from fumehood.server.users import User, acting_as
 
@@ -32,7 +33,7 @@ def serve_stdio(policy: Policy, capacity: Capacity) -> None:
 
 
 class HttpEndpoint:
-    """Checks nothing itself: the daemon's guard has seen to the token, Host and Origin."""
+    """The daemon's guard has seen to the token, Host and Origin, and has read the body whole."""
 
     def __init__(self, service: Service, jobs: BackgroundJobs) -> None:
         # State lies in sandbox sessions, which a call names, so the transport needs none.
@@ -44,4 +45,13 @@ class HttpEndpoint:
         return self._manager.run()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._manager.handle_request(scope, receive, send)
+        body, texts = await bodies.take_out_texts(
+            (await receive())["body"], scope["fumehood.patience"]
+        )
+        headers = [each for each in scope["headers"] if each[0] != b"content-length"]
+        try:
+            await self._manager.handle_request(
+                {**scope, "headers": headers, TEXTS: texts}, bodies.replay(body, receive), send
+            )
+        finally:
+            texts.clear()  # The SDK leaves the request in a cycle, until the collector comes.
