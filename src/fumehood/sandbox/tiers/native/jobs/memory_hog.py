@@ -21,7 +21,8 @@ def kill_hog(folders: list[str], executor: str, limit: int) -> bool:
         folder: proc.numbers(f"{folder}/smaps_rollup") or proc.numbers(f"{folder}/status")
         for folder in folders
     }
-    total = memory_of(tables)
+    if (total := memory_of(tables)) <= limit:
+        return False  # The one to blame has just ended, and the next largest has done no wrong.
     for folder, table in tables.items():
         # What it shares with its forks would outlast it.
         freed = min(memory_of({folder: table}), 1024 * table.get("Private_Dirty", 0))
