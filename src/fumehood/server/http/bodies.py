@@ -87,7 +87,7 @@ async def parse(body: bytes, hold: Callable[[int], None], patience: Patience | N
 class _LargeBody:
     """Read in a thread."""
 
-    def __init__(self, body: bytes, patience: Patience | None) -> None:
+    def __init__(self, body: bytes, patience: Patience | None = None) -> None:
         self._body, self._user, self._patience = body, users.current(), patience
         # The reader counts roughly. `_check_settings` has the last word.
         self._most_items = 3 * _MOST_SETTINGS
