@@ -176,8 +176,7 @@ def git_index(data: bytes) -> None:
 def job_output(data: bytes) -> None:
     """It is bounded, and holds no secret however it was cut. Each `*` is the secret."""
     buffer = OutputBuffer(4096, Vault(_WITH_A_SECRET))
-    # The NUL ends any escape sequence. A secret whose first letter ends one is not held back.
-    for piece in in_pieces(data[:8192].replace(b"*", b"\0" + _SECRET.encode())):
+    for piece in in_pieces(data[:8192].replace(b"*", _SECRET.encode())):
         buffer.add("stdout", piece)
     buffer.close()
     taken = b"".join(piece for _, piece in buffer.take())

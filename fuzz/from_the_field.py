@@ -1,11 +1,14 @@
 """The harness's parsers: of other people's sandboxes, repositories and advisories."""
 
 import contextlib
+import copy
+import functools
 import json
 import re
 import shutil
 from typing import Any, cast
 
+import httpx
 from pydantic import ValidationError
 
 from fumehood import FumehoodError
@@ -171,6 +174,31 @@ def osv_answer(data: bytes) -> None:
         if (package.get("ecosystem"), package.get("name")) in engine.osv_packages:
             for listed in filter(None, map(try_version, each.get("versions") or ())):
                 assert any(span.holds(listed) for span in record.affected)
+
+
+def feed_headers(data: bytes) -> None:
+    """A status, and a header on each line. None leads to another host, or to a long wait."""
+    status, *lines = data.split(b"\n")
+    headers = [(name, value) for name, _, value in (line.partition(b": ") for line in lines)]
+
+    def answer(request: httpx.Request) -> httpx.Response:
+        assert request.url.host == "a.example"
+        return httpx.Response(int(status[:3]), headers=headers, content=b"[]")
+
+    def wait(seconds: float) -> None:
+        assert 0 <= seconds <= 90
+
+    feed = copy.copy(_service())
+    feed._wait = wait
+    feed._client = httpx.Client(base_url=feed._base, transport=httpx.MockTransport(answer))
+    with contextlib.suppress(FumehoodError):
+        if following := feed.ask("b")[1]:
+            feed.ask(following)
+
+
+@functools.cache
+def _service() -> Service:
+    return Service("a feed", "https://a.example", {})
 
 
 def release_tags(data: bytes) -> None:

@@ -218,7 +218,7 @@ def limited_request(data: bytes) -> None:
     path = "/".join(part.partition(";")[0] for part in path.split("/"))
     assert f"{posixpath.normpath(path)}/".startswith("/a/")
     for name, value in parse_qsl(urlsplit(url.target).query):
-        assert name != "_method" or value.strip().upper() == "GET"
+        assert name != "_method" or value.partition(";")[0].strip().upper() == "GET"
 
 
 def demo_steps(data: bytes) -> None:

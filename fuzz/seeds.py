@@ -136,6 +136,11 @@ OSV = {"id": "a", "modified": "2026-01-01T00:00:00Z", "aliases": ["b"], "details
         }
     ]
 }
+FEED_HEADERS = (
+    '200\nlink: <https://a.example/b?page=2>; rel="next"',
+    *("301\nlocation: //a.example/c", "429\nretry-after: 5"),
+    "403\nx-ratelimit-remaining: 0\nx-ratelimit-reset: 1",
+)
 IDENTIFIER_FILES = (
     "model name\t: a\nmicrocode\t: 0x2\nMemTotal: 5 kB\nLinux version 6.1\nSeccomp:\t2\n",
     "0.5 0.25 1.0 7\n  0:  12  13  IO-APIC\n 254 0 vda 1 2 3 4\n 254 0 5 vda\n",

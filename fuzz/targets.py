@@ -162,6 +162,7 @@ TARGETS = {
     "repositories": Target(field.repository, map("\n".join, seeds.REPOSITORY.items())),
     "source-addresses": Target(field.source_address, ["ssh://a:b@a.example/c"], _NEVER),
     "osv-answers": Target(field.osv_answer, as_json(seeds.OSV), (*_MISSHAPEN, RecursionError)),
+    "feed-headers": Target(field.feed_headers, seeds.FEED_HEADERS, _MISSHAPEN),
     "release-tags": Target(
         field.release_tags,
         as_json([{"ref": "refs/tags/v1.2.0-rc.1", "object": {}}]),
