@@ -33,6 +33,8 @@ _MOST_KEPT = 64
 _CONNECT_SECONDS = 10
 # A silent connection is probed after 30 s, and given up a minute later.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
+# The last two are what `http.client` raises when an answer announces an absurd length.
+_BROKEN = (OSError, UnicodeError, http.client.HTTPException, OverflowError, MemoryError)
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 _kept: dict[str, deque[tuple[http.client.HTTPConnection, float]]] = defaultdict(deque)
@@ -202,7 +204,7 @@ class Endpoint:
             raise SandboxError(
                 f"no daemon listens at {self._url}. Start one with `fumehood serve`."
             ) from None
-        except (OSError, UnicodeError, http.client.HTTPException) as error:
+        except _BROKEN as error:
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             raise SandboxError(f"cannot talk to the daemon at {self._url}: {cause}") from None
 
