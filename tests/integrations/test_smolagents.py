@@ -78,6 +78,19 @@ def test_the_native_tier_runs_programs_and_outlasts_its_interpreter(bubblewrap):
     assert answer == [False, "Brigadoon", 800]
 
 
+def test_the_model_hears_what_became_of_a_step_that_went_well(bubblewrap):
+    _, steps = solve(
+        "import subprocess\nserver = subprocess.Popen(['sleep', '1000'])",
+        "'x' * (2 << 20)",
+        "print(1)",
+        "final_answer(1)",
+        tier="native",
+    )
+    assert "left running was killed" in steps[0].observations
+    assert "value_size" in steps[1].observations
+    assert not any("fumehood" in step.observations for step in steps[2:])
+
+
 def test_the_policys_rules_hold_for_the_agents_tools():
     policy = Policy(tools={"population": {"arguments": {"city": {"choices": ["Avalon"]}}}})
     answer, steps = solve("population('Brigadoon')", "final_answer(1)", policy=policy)

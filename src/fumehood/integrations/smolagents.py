@@ -124,7 +124,9 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]  # smolagents ship
             self._unsent, self._tools_defined = dict(self._variables), False
         failed = not result.ok and not self._answers
         shown = "".join(map(self._take_display, result.displays))
-        logs = truncate_content(result.stdout + shown + ("" if failed else result.stderr))
+        # Such as that a server which the step started was killed. A failed step's error has both.
+        note = f"fumehood: {result.reason}\n" if result.reason else ""
+        logs = truncate_content(result.stdout + shown + ("" if failed else result.stderr + note))
         self.state["_print_outputs"] = logs
         if self._answers:
             return CodeOutput(output=self._answers[0], logs=logs, is_final_answer=True)
