@@ -94,7 +94,7 @@ def _judge_step(step: Step) -> Verdict:
         return _failed(
             step,
             f"It reports that it ran out of memory, but the host measured only "
-            f"{format_size(result.peak_memory)} against a limit of "
+            f"{format_size(result.peak_memory)}, the runtime's own included, against a limit of "
             f"{format_size(step.policy.memory)}. "
             "One huge request and a raised MemoryError look the same from outside.",
         )
