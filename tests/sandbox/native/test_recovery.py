@@ -1,6 +1,7 @@
 import pytest
 
 from fumehood import Sandbox, SandboxError
+from fumehood.sandbox.api.sandbox import session_of
 from tests.sandbox.support import running
 
 STUBBORN = "import signal; signal.signal(2, signal.SIG_IGN); print('started')\nwhile True: pass"
@@ -42,6 +43,20 @@ def assert_restarted(box, result):
     assert "variables are lost; the files are kept" in result.reason
     after = box.run("['kept' in globals(), open('file').read()]")
     assert (after.value, after.reason) == ([False, "1"], None)
+
+
+def test_files_are_not_said_to_be_kept_if_the_restart_came_too_late(native, monkeypatch):
+    box = prepared(native)
+    tier = session_of(box).tier
+
+    def take_report(*_):
+        tier.grace = -1e9  # As on a busy machine, the time for the run to end is past.
+        return False
+
+    monkeypatch.setattr(tier, "take_report", take_report)
+    result = box.run("os._exit(1)")
+    assert not result.session_alive
+    assert "files are kept" not in (result.reason or "")
 
 
 def test_one_that_will_not_yield_is_restarted_with_its_files(native):

@@ -134,7 +134,7 @@ class WorkerSlot:
 
     def recover(self, run: Run, outcome: RunOutcome) -> RunOutcome:
         """With `recover`: keep the memory that a run has left, or go back to before the run."""
-        if run.variables_lost:
+        if run.variables_lost and outcome.survives:  # Or else its files are lost too.
             return _with_note(outcome, VARIABLES_LOST)
         if not self._rolls_back:
             kept = outcome.survives and bool(outcome.stopped_by) and not run.work.last
