@@ -33,6 +33,20 @@ def test_where_output_is_cut_does_not_depend_on_the_secret(writes):
     assert seen_after_each_write(LONG) == seen_after_each_write("quite another value")
 
 
+@pytest.mark.parametrize("cut", ["me:", "me:0123"])
+def test_the_rest_of_a_secret_whose_start_was_streamed_is_scrubbed(cut):
+    value, pieces = "me:0123456789abcdef", []
+    policy = policy_with(value)
+    output = Output(1 << 20, Vault(policy), lambda _, data: pieces.append(data))
+    output.add("stdout", cut.encode())
+    output.after_delivery(lambda: None)  # As before a tool is called.
+    output.add("stdout", value.removeprefix(cut).encode() + b"\n")
+    output.close()
+    output.deliver()
+    line = policy.secrets[0].placeholder.encode() + b"\n"
+    assert (b"".join(pieces), output.whole("stdout")) == (cut.encode() + line, line)
+
+
 @SECRETS
 def test_a_client_sees_the_same_whatever_the_secret_is(value):
     code = f"""

@@ -32,6 +32,12 @@ class Output:
     def __init__(self, limit: int, vault: Vault, on_output: OnOutput | None) -> None:
         self._room, self._vault, self.on_output = limit, vault, on_output
         self._kept = {"stdout": bytearray(), "stderr": bytearray()}
+        # What the reader is given. It differs from what is kept only where there are secrets.
+        self._streamed = self._kept
+        self._scrubbers: dict[str, StreamScrubber] = {}
+        if on_output and vault.all_spellings:
+            self._streamed = {stream: bytearray() for stream in self._kept}
+            self._scrubbers = {stream: StreamScrubber(vault) for stream in self._kept}
         self._held = {"stdout": b"", "stderr": b""}
         self._delivered = {"stdout": 0, "stderr": 0}
         # For the reader, in order: how far a stream had got, something to call, or the end.
@@ -68,7 +74,7 @@ class Output:
         """Have the reader call `action` once it has caught up. False if it has already."""
         for stream, held in self._held.items():
             self._keep(stream, held, _unfinished_character(held))
-        behind = any(self._delivered[stream] < len(kept) for stream, kept in self._kept.items())
+        behind = any(self._delivered[name] < len(data) for name, data in self._streamed.items())
         if self.on_output and behind:
             self._notes.put(action)
         return bool(self.on_output and behind)
@@ -85,8 +91,8 @@ class Output:
             if isinstance(note, tuple):
                 self._deliver(*note)
             if not isinstance(note, tuple) or self._notes.empty():  # `_keep` may have skipped some.
-                for stream, kept in self._kept.items():
-                    self._deliver(stream, len(kept))
+                for stream, data in self._streamed.items():
+                    self._deliver(stream, len(data))
             if note is None:
                 return
             if callable(note):
@@ -97,20 +103,37 @@ class Output:
 
     def _keep(self, stream: str, data: bytes, hold: int) -> None:
         ready, self._held[stream] = data[: len(data) - hold], data[len(data) - hold :]
-        if self.on_output and ready:
-            self._kept[stream] += self._vault.for_caller().scrub(ready)
-            if self._notes.qsize() < _MOST_NOTES:
-                self._notes.put((stream, len(self._kept[stream])))
-        else:
-            self._kept[stream] += ready
+        self._kept[stream] += ready
+        if self._scrubbers:
+            self._streamed[stream] += self._scrubbers[stream].scrub(ready)[0]
+        if self.on_output and ready and self._notes.qsize() < _MOST_NOTES:
+            self._notes.put((stream, len(self._streamed[stream])))
 
     def _deliver(self, stream: str, end: int) -> None:
         while self.on_output and (start := self._delivered[stream]) < end:
-            data = bytes(self._kept[stream][start : min(end, start + _CHUNK)])
+            data = bytes(self._streamed[stream][start : min(end, start + _CHUNK)])
             if start + len(data) < end:
                 data = data[: len(data) - _unfinished_character(data)]
             self.on_output(stream, data)
             self._delivered[stream] += len(data)
+
+
+class StreamScrubber:
+    """Scrubs a stream piece by piece. Of a secret that began in an earlier one, no more passes."""
+
+    def __init__(self, vault: Vault) -> None:
+        self._vault, self._longest = vault, max(map(len, vault.all_spellings), default=0)
+        self._shown = b""  # The end of what it has let through.
+
+    def scrub(self, data: bytes) -> tuple[bytes, int]:
+        """Also returns how many of the bytes before this piece have proved to be a secret's."""
+        if not (data and self._longest):
+            return data, 0
+        scrubber, shown = self._vault.for_caller(), self._shown
+        start, _ = scrubber.value_across(shown + data, len(shown))
+        data = scrubber.scrub(shown[start:] + data)
+        self._shown = (shown[:start] + data)[-self._longest :]
+        return data, len(shown) - start
 
 
 def holding_back(data: bytes, scrubber: Scrubber) -> tuple[bytes, int]:

@@ -3,7 +3,7 @@
 from collections import deque
 
 from fumehood.sandbox.broker.secrets import Vault
-from fumehood.sandbox.supervisor.output import holding_back
+from fumehood.sandbox.supervisor.output import StreamScrubber, holding_back
 from fumehood.sandbox.tiers.native.jobs.unfinished import UnfinishedLines
 
 # Each costs memory beside its bytes, and a guest makes one by changing streams.
@@ -20,9 +20,7 @@ class OutputBuffer:
         self.last_words = b""  # Of its stderr, read or not. They may show why it failed.
         self._held = {"stdout": b"", "stderr": b""}
         self.unfinished = UnfinishedLines()
-        # The end of what each stream has let through, in which a secret may have begun.
-        self._shown = {"stdout": b"", "stderr": b""}
-        self._longest_secret = max(map(len, vault.all_spellings), default=0)
+        self._scrubbers = {stream: StreamScrubber(vault) for stream in self._held}
         self.size = self.dropped = 0
 
     def add(self, stream: str, new: bytes) -> None:
@@ -57,17 +55,6 @@ class OutputBuffer:
         whole = b"".join(data for each, data in self._chunks if each == stream)
         return self._vault.for_caller().scrub(whole)
 
-    def _scrub(self, stream: str, data: bytes) -> bytes:
-        """A secret whose start was let through is still found, and its rest goes no further."""
-        if not (data and self._longest_secret):
-            return data
-        scrubber, shown = self._vault.for_caller(), self._shown[stream]
-        start, _ = scrubber.value_across(shown + data, len(shown))
-        self._take_back(stream, len(shown) - start)
-        data = scrubber.scrub(shown[start:] + data)
-        self._shown[stream] = (shown[:start] + data)[-self._longest_secret :]
-        return data
-
     def _take_back(self, stream: str, size: int) -> None:
         """The stream's last `size` bytes, as far as they are still unread."""
         index = len(self._chunks)
@@ -81,7 +68,9 @@ class OutputBuffer:
                     del self._chunks[index]
 
     def _keep(self, stream: str, data: bytes) -> None:
-        if not (data := self._scrub(stream, data)):
+        data, too_many = self._scrubbers[stream].scrub(data)
+        self._take_back(stream, too_many)
+        if not data:
             return
         if not (self._chunks and self._chunks[-1][0] == stream):
             self._chunks.append((stream, bytearray()))
