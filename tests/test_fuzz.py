@@ -41,6 +41,7 @@ FINDINGS = [
     ("batch-tasks", b'{"id": 1, "code": "", "language": {"$int": "0x%s"}}' % (b"f" * 5000)),
     ("client-http", b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % 10**30),
     ("client-http", b"HTTP/1.1 400 No\r\nContent-Length: %d\r\n\r\n" % 10**18),
+    ("client-http", b"HTTP/1.1 400 No\r\nTransfer-Encoding: chunked\r\n\r\n-2\r\n"),
     ("client-results", b"[]"),
     ("client-results", b'{"stdout": "", "stderr": "", "value": 1}'),
     ("client-errors", b'{"error": {"type": "file", "message": 1}}'),

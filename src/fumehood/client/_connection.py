@@ -33,8 +33,8 @@ _MOST_KEPT = 64
 _CONNECT_SECONDS = 10
 # A silent connection is probed after 30 s, and given up a minute later.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
-# The last two are what `http.client` raises when an answer announces an absurd length.
-_BROKEN = (OSError, UnicodeError, http.client.HTTPException, OverflowError, MemoryError)
+# The last three are what `http.client` raises when an answer announces an absurd length.
+_BROKEN = (OSError, http.client.HTTPException, ValueError, OverflowError, MemoryError)
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 _kept: dict[str, deque[tuple[http.client.HTTPConnection, float]]] = defaultdict(deque)
