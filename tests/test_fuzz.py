@@ -39,6 +39,8 @@ FINDINGS = [
     ("version-ranges", b"*\n" + b"9" * 99),
     ("version-ranges", "< \u0663".encode()),
     ("batch-tasks", b'{"id": 1, "code": "", "language": {"$int": "0x%s"}}' % (b"f" * 5000)),
+    ("batch-tasks", b'{"id": {"$int": "0x%s"}}' % (b"f" * 5000)),
+    ("daemon-large-bodies", b"[" * 9999),
     ("client-http", b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % 10**30),
     ("client-http", b"HTTP/1.1 400 No\r\nContent-Length: %d\r\n\r\n" % 10**18),
     ("client-http", b"HTTP/1.1 400 No\r\nTransfer-Encoding: chunked\r\n\r\n-2\r\n"),

@@ -63,7 +63,8 @@ def parse(line: str | None) -> tuple[TaskId, dict[str, Any]]:
         raise FumehoodError(f"it is not an object such as {_EXAMPLE}")
     fields = {key.lower(): value for key, value in fields.items()} | fields
     task_id = fields.get("id")
-    if type(task_id) not in (str, int) or len(str(task_id)) > _LONGEST_ID:
+    too_big = type(task_id) is int and task_id.bit_length() > 4 * _LONGEST_ID  # For `str`, too.
+    if type(task_id) not in (str, int) or too_big or len(str(task_id)) > _LONGEST_ID:
         raise FumehoodError(
             f"`id` must be a whole number, or text of up to {_LONGEST_ID} characters"
         )

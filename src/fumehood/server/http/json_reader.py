@@ -79,7 +79,7 @@ class JsonReader:
             self.items += 1
             if closer := _CLOSERS.get(first := self.peek()):
                 if len(closers) >= values.DEEPEST_SENT:
-                    raise TooDeep
+                    raise TooDeep("it is nested too deeply")
                 self._at += 1
                 closers.append(closer)
                 yield first
