@@ -9,7 +9,7 @@ from typing import cast
 from urllib.parse import urlsplit
 
 from fumehood import Policy, Sandbox, SandboxError
-from fumehood._base import wasm_memory
+from fumehood._base import proc, wasm_memory
 from fumehood._base.sockets import Socket
 from fumehood._base.terminal import neutralise
 from fumehood.cli._screen import ScreenFilter
@@ -212,6 +212,15 @@ def memory_map(data: bytes) -> None:
     folder = os.fsdecode(data[:4000]).replace("\n", "\\012")  # As the kernel writes it.
     maps = seeds.MAPS.replace("FOLDER", folder)
     assert wasm_memory.find_all(maps, f"/{folder}/python.cwasm") == {seeds.MEMORY_AT}
+
+
+def process_name(data: bytes) -> None:
+    """No name that a guest gives its process changes what `stat` or `status` says of it."""
+    name = data.decode(errors="surrogateescape")
+    assert proc.parse_stat(f"7 ({name}) R 1 7\n") == ["R", "1", "7"]
+    escaped = name.replace("\\", "\\\\").replace("\n", "\\n")  # As the kernel writes it.
+    status = proc.parse_numbers(f"Name:\t{escaped[:64]}\nThreads:\t2\n")
+    assert {key: value for key, value in status.items() if key != "Name"} == {"Threads": 2}
 
 
 def changed_pages(data: bytes) -> None:

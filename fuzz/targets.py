@@ -67,6 +67,7 @@ TARGETS = {
     "review-plans": Target(guests.review_plan, as_json(seeds.PLAN), _NEVER),
     "file-paths": Target(guests.file_path, ["a/./b", "//tmp/a/"], FileError),
     "memory-maps": Target(guests.memory_map, ["a/b", "a rw-p b ---p c"], _NEVER),
+    "process-names": Target(guests.process_name, ["a) Z 0 (b", "1\nVmRSS: 1"], _NEVER),
     "changed-pages": Target(guests.changed_pages, [b"\x55" * 80 + bytes(9) + b"\xff"], _NEVER),
     "packed-keys": Target(
         guests.packed_keys, as_json({"$items": [[1, 2], [[3], {"a": []}]]}), ValueError

@@ -14,13 +14,27 @@ def read(path: str) -> str:
 
 def numbers(path: str) -> dict[str, int]:
     """The lines of the form `name: 12 kB` or `name 12`, as in `status` or `memory.events`."""
-    rows = (line.replace(":", " ").split() for line in read(path).split("\n"))
+    return parse_numbers(read(path))
+
+
+def parse_numbers(text: str) -> dict[str, int]:
+    rows = (line.replace(":", " ").split() for line in text.split("\n"))
     return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
+
+
+def stat(folder: str) -> list[str]:
+    """The fields of a process's or a thread's `stat`, from its state on. Empty if it has ended."""
+    return parse_stat(read(f"{folder}/stat"))
+
+
+def parse_stat(text: str) -> list[str]:
+    """The name comes before those fields, in brackets. A guest chooses it, and may add its own."""
+    return text.rpartition(")")[2].split()
 
 
 def state(pid: int | str) -> str:
     """One letter, such as `T` for a process that is stopped, or `Z` or `X` for a dead one."""
-    return read(f"/proc/{pid}/stat").rpartition(") ")[2][:1] or "X"
+    return next(iter(stat(f"/proc/{pid}")), "X")
 
 
 def allow_many_descriptors() -> None:

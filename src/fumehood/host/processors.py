@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fumehood._base.proc import parse_stat
 from fumehood.host import cgroups, procfs
 
 _TICK = 1 / os.sysconf("SC_CLK_TCK") if hasattr(os, "sysconf") else 0.01
@@ -37,7 +38,7 @@ class Reading:
 def read(pids: Iterable[int]) -> Reading:
     used = {}
     for pid in pids:
-        if fields := (procfs.read(f"/proc/{pid}/stat") or "").rpartition(")")[2].split():
+        if fields := parse_stat(procfs.read(f"/proc/{pid}/stat") or ""):
             used[pid] = (int(fields[11]) + int(fields[12])) * _TICK
     at = time.monotonic()
     ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from fumehood._base.proc import parse_stat
+
 
 @dataclass(frozen=True)
 class Process:
@@ -37,11 +39,11 @@ def look_up(pid: int) -> Process | None:
     """The process, unless it has ended. Running out of descriptors is an error, not an end."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+            fields = parse_stat(file.read().decode("latin-1"))
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
     # A leader that has exited shows as a zombie while its other threads still run.
-    if not fields or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
+    if not fields or (fields[0] in ("Z", "X") and int(fields[17]) <= 1):
         return None
     return Process(pid, parent=int(fields[1]), session=int(fields[3]), started=int(fields[19]))
 

@@ -61,7 +61,7 @@ class SampledMeter(meter.Meter):
         total = 0
         # Parents come first, so a child that is reaped meanwhile is missed and not counted twice.
         for folder in self._folders():
-            if fields := proc.read(f"{folder}/stat").rpartition(")")[2].split():
+            if fields := proc.stat(folder):
                 own[folder, fields[_START]] = ticks = sum(map(int, fields[_OWN_TIMES]))
                 total += ticks + sum(map(int, fields[_CHILDREN_TIMES]))
         self._by_sight += sum(ticks - self._own.get(key, 0) for key, ticks in own.items())

@@ -107,7 +107,7 @@ def _threads_ready(folder: str) -> int:
         threads = os.listdir(f"{folder}/task")
     except OSError:
         return 0
-    return sum(proc.read(f"{folder}/task/{t}/stat").rpartition(") ")[2][:1] == "R" for t in threads)
+    return sum(proc.stat(f"{folder}/task/{each}")[:1] == ["R"] for each in threads)
 
 
 def _others_are_ready(ours: int) -> bool:

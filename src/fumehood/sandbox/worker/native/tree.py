@@ -140,7 +140,7 @@ def _possible_shells() -> list[int]:
     """Those that lead a process group on a terminal. Each comes before its children."""
     found = []
     for pid in guests():
-        fields = proc.read(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+        fields = proc.stat(f"/proc/{pid}")
         if fields and fields[_FOREGROUND] != "-1" and fields[_GROUP] == str(pid):
             found.append((int(fields[_STARTED]), pid))
     return [pid for _, pid in sorted(found)]

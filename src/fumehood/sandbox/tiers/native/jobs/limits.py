@@ -122,5 +122,5 @@ class JobLimits:
         return met
 
     def _read_executor_time(self) -> float:
-        ticks = proc.read(f"{self._executor}/stat").rpartition(")")[2].split()[_OWN_TIMES]
+        ticks = proc.stat(self._executor)[_OWN_TIMES]
         return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
