@@ -63,6 +63,12 @@ def section(sections: Sections, kind: int) -> Reader:
     return Reader(dict(sections).get(kind, leb128(0)))
 
 
+def exports(sections: Sections) -> list[tuple[bytes, int, int]]:
+    """Each one's name, kind and index."""
+    listed = section(sections, EXPORT)
+    return [(listed.sized(), listed.number(), listed.number()) for _ in range(listed.number())]
+
+
 def bodies(sections: Sections) -> list[bytes]:
     code = section(sections, CODE)
     return [code.sized() for _ in range(code.number())]

@@ -9,12 +9,12 @@ from guests.builder.wasm_binary import (
     CODE,
     CORE_MODULE,
     CUSTOM,
-    EXPORT,
     FUNCTION,
     GLOBAL,
     IMPORT,
     Reader,
     bodies,
+    exports,
     leb128,
     rebuilt,
     section,
@@ -30,11 +30,9 @@ _A_FUNCTION, _A_TABLE, _A_GLOBAL = 0, 1, 3
 def exported_globals(component: bytes) -> dict[str, int]:
     """The first values of the globals that the component's first module exports."""
     sections = split(next(body for kind, body in split(component) if kind == CORE_MODULE))
-    variables, exports = section(sections, GLOBAL), section(sections, EXPORT)
+    variables = section(sections, GLOBAL)
     values = [(variables.read(2), variables.expression([]))[1] for _ in range(variables.number())]
-    entries = [
-        (exports.sized(), exports.number(), exports.number()) for _ in range(exports.number())
-    ]
+    entries = exports(sections)
     return {name.decode(): values[index] for name, kind, index in entries if kind == _A_GLOBAL}
 
 

@@ -5,6 +5,7 @@ from guests.builder.wasm_binary import (
     CUSTOM,
     EXPORT,
     IMPORT,
+    exports,
     leb128,
     rebuilt,
     section,
@@ -31,12 +32,12 @@ def trim(component: bytes) -> bytes:
 
 
 def _trimmed(module: bytes, mentions: bytes) -> bytes:
-    sections, kept = split(module), []
-    exports = section(sections, EXPORT)
-    for _ in range(exports.number()):
-        name, kind, index = sized(exports.sized()), exports.number(), exports.number()
-        if name in mentions:
-            kept.append(name + leb128(kind) + leb128(index))
+    sections = split(module)
+    kept = [
+        sized(name) + leb128(kind) + leb128(index)
+        for name, kind, index in exports(sections)
+        if sized(name) in mentions
+    ]
     rest = [(kind, body) for kind, body in sections if kind != CUSTOM]
     return rebuilt(
         module, [(kind, vector(kept) if kind == EXPORT else body) for kind, body in rest]
