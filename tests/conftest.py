@@ -42,6 +42,14 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of a test's id, since the workers must all collect the same ids.
+
+    Archives and compressed data hold the time at which they were made.
+    """
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_itemcollected(item):
     for lane in _LATER_LANES:
         if item.get_closest_marker(lane) and f"mark.{lane}" not in item.path.read_text():

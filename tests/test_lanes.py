@@ -1,5 +1,6 @@
 """How `make` divides the tests."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -25,3 +26,8 @@ def test_make_test_fails_if_a_lane_fails_or_none_selects_a_test(tmp_path, status
     make = ["make", "-f", TESTS.parent / "Makefile", "-o", ".venv/installed-test", "test"]
     done = subprocess.run(make, cwd=tmp_path, env={"PATH": "/usr/bin:/bin"}, capture_output=True)
     assert (done.returncode == 0, (tmp_path / "statuses").read_text()) == (passes, "")
+
+
+@pytest.mark.parametrize("data", [os.urandom(8)])
+def test_an_id_does_not_change_with_the_bytes_that_a_test_is_given(request, data):
+    assert request.node.callspec.id == "data"
