@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -43,11 +44,12 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_make_parametrize_id(val, argname):
-    """Bytes stay out of a test's id, since the workers must all collect the same ids.
+    """Bytes and dates stay out of a test's id, since the workers must all collect the same ids.
 
-    Archives and compressed data hold the time at which they were made.
+    Archives and compressed data hold the time at which they were made, and a date may be today's.
     """
-    return argname if isinstance(val, bytes) else None
+    is_dated = isinstance(val, str) and re.search(r"\d{4}-\d\d-\d\d", val)
+    return argname if isinstance(val, bytes) or is_dated else None
 
 
 def pytest_itemcollected(item):

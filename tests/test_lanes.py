@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,6 @@ def test_make_test_fails_if_a_lane_fails_or_none_selects_a_test(tmp_path, status
     assert (done.returncode == 0, (tmp_path / "statuses").read_text()) == (passes, "")
 
 
-@pytest.mark.parametrize("data", [os.urandom(8)])
-def test_an_id_does_not_change_with_the_bytes_that_a_test_is_given(request, data):
-    assert request.node.callspec.id == "data"
+@pytest.mark.parametrize("value", [os.urandom(8), time.strftime("expires = %Y-%m-%d")])
+def test_an_id_does_not_change_with_chance_or_the_date(request, value):
+    assert request.node.callspec.id in ("value0", "value1")
