@@ -160,9 +160,10 @@ def _erase_environment() -> None:
     """Overwrite the kernel's copy and Python's. Clearing `os.environ` would only free them."""
     import ctypes
 
+    from fumehood._base import proc
+
     ctypes.CDLL(None).clearenv()
-    with open("/proc/self/stat", "rb", buffering=0) as stat:
-        fields = stat.read().rpartition(b")")[2].split()
+    fields = proc.stat("/proc/self")
     start, end = int(fields[_ENV_START]), int(fields[_ENV_END])
     if not start:
         raise OSError("the kernel does not say where the environment is")
