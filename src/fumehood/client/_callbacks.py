@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fumehood._base.errors import FumehoodError
 from fumehood.client._connection import Endpoint, error_from, readable
+from fumehood.client._shapes import WITH_AN_ID
 from fumehood.sandbox import values
 from fumehood.sandbox.broker.approval import awaited
 from fumehood.sandbox.broker.results import as_data
@@ -116,6 +117,7 @@ class Callbacks:
                 if message["type"] == "result":
                     return message.get("result")
                 if message["type"] in ("tool", "approve", "stdin"):
+                    self._endpoint.checked(message, WITH_AN_ID)
                     # In a thread, so that a tool that hangs cannot keep us from the result.
                     BrokerTask(functools.partial(answer, message), lambda: None, threads)
                 else:

@@ -22,6 +22,7 @@ from urllib.parse import urlsplit
 from fumehood._base.cache import cache_path
 from fumehood._base.errors import FumehoodError
 from fumehood._base.files import read_text
+from fumehood.client._shapes import misfit
 from fumehood.sandbox.errors import FileError, PolicyError, SandboxError
 
 DEFAULT_PORT = 8765
@@ -107,9 +108,11 @@ class Endpoint:
         token = token or os.environ.get("FUMEHOOD_TOKEN") or self._saved_token()
         self._headers = {"Authorization": f"Bearer {checked_token(token, 'the token')}"}
 
-    def json(self, method: str, path: str, body: bytes | None = None) -> Any:
+    def json(
+        self, method: str, path: str, body: bytes | None = None, shape: object = object
+    ) -> Any:
         with self.request(method, path, body) as response:
-            return self.decode(self.read(response) or b"null")
+            return self.checked(self.decode(self.read(response) or b"null"), shape)
 
     def delete(self, path: str) -> None:
         with suppress(FumehoodError):  # It expired, or has gone with its daemon.
@@ -178,16 +181,27 @@ class Endpoint:
             yield message
 
     def decode(self, data: bytes) -> Any:
-        with self.parsing():
+        with self.parsing("its answer is not JSON"):
             return json.loads(data)
 
+    def checked(self, answer: Any, shape: object) -> Any:
+        if cause := misfit(answer, shape):
+            raise self._misshapen(cause)
+        return answer
+
     @contextmanager
-    def parsing(self) -> Iterator[None]:
+    def parsing(self, cause: str = "a part of its answer is malformed") -> Iterator[None]:
         """Around taking an answer apart, and never around the caller's own code."""
         try:
             yield
         except _MISSHAPEN:
-            raise SandboxError(f"{self._url} does not answer as a fumehood daemon does") from None
+            raise self._misshapen(cause) from None
+
+    def _misshapen(self, cause: str) -> SandboxError:
+        return SandboxError(
+            f"{self._url} does not answer as a fumehood daemon does: {cause}. "
+            "Is it another program, or an older version?"
+        )
 
     def _refusal(self, response: http.client.HTTPResponse) -> FumehoodError:
         body = self.read(response)

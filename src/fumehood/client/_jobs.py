@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fumehood.client._callbacks import bytes_of
 from fumehood.client._connection import PIECE, Full
 from fumehood.client._session import fields_of
+from fumehood.client._shapes import JOB, JOB_OUTPUT, JOBS
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.work import checked_seconds, checked_size
@@ -73,17 +74,19 @@ class Job:
                     time.sleep(_RETRY_SECONDS)
 
     def close_input(self) -> None:
-        self._ask("DELETE", "/input")
+        self._ask("DELETE", "/input", object)
 
     def resize(self, rows: int, columns: int) -> None:
         checked_size((rows, columns))
-        self._ask("POST", "/resize", {"rows": rows, "columns": columns})
+        self._ask("POST", "/resize", object, {"rows": rows, "columns": columns})
 
     def wait(self, timeout: float | None = None) -> Result:
         if not self._has_news(checked_seconds(timeout), output=False):
             raise TimeoutError(f"job {self.id} is still running after {timeout:g} s")
         with self._reading:
-            result = Result._from_dict(self._ask("GET", "/result"))
+            document = self._ask("GET", "/result", dict)
+            with self._session.endpoint.parsing():
+                result = Result._from_dict(document)
             earlier = {
                 name: b"".join(data for stream, data in self._spare if stream == name)
                 for name in ("stdout", "stderr")
@@ -95,7 +98,7 @@ class Job:
 
     def kill(self, signal: int | None = None) -> None:
         if self._was_running or self._session.detached:
-            self._learn(self._ask("POST", "/kill", {"signal": signal}))
+            self._learn(self._ask("POST", "/kill", JOB, {"signal": signal}))
 
     def __repr__(self) -> str:
         state = "running" if self._was_running else "ended"
@@ -108,14 +111,14 @@ class Job:
 
     def _refresh(self) -> None:
         if self._was_running:
-            self._learn(self._ask("GET", ""))
+            self._learn(self._ask("GET", "", JOB))
 
     def _has_news(self, seconds: float, *, output: bool) -> bool:
         """Whether it ends within that time, or has `output` to read. This takes none of it."""
         deadline, until = time.monotonic() + seconds, "output" if output else "end"
         while not (self._ended or (output and self._spare)):
             left = max(deadline - time.monotonic(), 0)
-            state = self._ask("GET", f"?wait={min(left, _LONGEST_POLL):.3f}&until={until}")
+            state = self._ask("GET", f"?wait={min(left, _LONGEST_POLL):.3f}&until={until}", JOB)
             self._learn(state)
             if output and state["unread"]:
                 break
@@ -128,11 +131,14 @@ class Job:
         with self._reading:
             left = None
             while left is None or left > 0:
-                state = self._ask("POST", "/read")
-                chunks = [(each["type"], bytes_of(each)) for each in state["chunks"]]
+                state = self._ask("POST", "/read", JOB_OUTPUT)
+                with self._session.endpoint.parsing():
+                    chunks = [(each["type"], bytes_of(each)) for each in state["chunks"]]
                 self._spare += chunks
                 self._learn(state)
                 taken = sum(len(data) for _, data in chunks)
+                if left and not taken:  # It said that there was more, and gave none.
+                    break
                 left = state["unread"] if left is None else min(left - taken, state["unread"])
 
     def _take_spare(self) -> list[tuple[str, bytes]]:
@@ -140,11 +146,13 @@ class Job:
         del self._spare[: len(chunks)]
         return chunks
 
-    def _ask(self, method: str, rest: str, request: dict[str, Any] | None = None) -> Any:
+    def _ask(
+        self, method: str, rest: str, shape: object, request: dict[str, Any] | None = None
+    ) -> Any:
         self._session.check_open()
         if not self._ended:
             self._session.listen()
-        return self._session.ask(method, self._route + rest, request)
+        return self._session.ask(method, self._route + rest, shape, request)
 
     def _learn(self, state: dict[str, Any]) -> None:
         self._ended, self._dropped = self._ended or not state["running"], state["dropped"]
@@ -168,7 +176,7 @@ class Jobs:
         if tty:
             request["rows"], request["columns"] = checked_size(size)
         self.session.listen()
-        state = self.session.ask("POST", "jobs", request)
+        state = self.session.ask("POST", "jobs", JOB, request)
         with self._lock:
             self.running[state["id"]] = state
         job, session = self._job(state), self.session
@@ -178,7 +186,7 @@ class Jobs:
 
     def refresh(self) -> None:
         newest = max(self.running.copy(), default=0)
-        listed = [] if self.session.gone else self.session.ask("GET", "jobs")["jobs"]
+        listed = [] if self.session.gone else self.session.ask("GET", "jobs", JOBS)["jobs"]
         with self._lock:  # One may have been started since the daemon answered.
             newest = max([newest, *(each["id"] for each in listed)])
             later = {

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fumehood.client._connection import Endpoint
+from fumehood.client._shapes import is_amount
 from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy.limits import LIMITS, OPTIONAL_LIMITS
 from fumehood.sandbox.policy.model import KEYS, WORKSPACE_KEYS, Policy
@@ -24,7 +25,8 @@ def narrowing(policy: AnyPolicy, endpoint: Endpoint, own_tools: list[str]) -> di
     if not isinstance(policy, Policy):
         raise PolicyError(f"expected a Policy or a mapping, not {type(policy).__name__}")
     _refuse_what_cannot_be_sent(policy)
-    ceiling = endpoint.json("GET", "/v1/policy")["policy"]
+    offer = {"policy": dict.fromkeys(LIMITS, is_amount)}
+    ceiling = endpoint.json("GET", "/v1/policy", shape=offer)["policy"]
     limits: dict[str, Any] = {}
     for name, (_, default, *_) in LIMITS.items():
         # A limit that the caller never thought about must not be an error under a low ceiling.

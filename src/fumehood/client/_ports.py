@@ -10,6 +10,7 @@ from contextlib import suppress
 from fumehood._base.errors import FumehoodError
 from fumehood.client._callbacks import encode
 from fumehood.client._connection import PIECE, Conflict, Endpoint, Lines, readable
+from fumehood.client._shapes import WITH_AN_ID
 from fumehood.sandbox.errors import SandboxError
 
 _LOOK_UP_EVERY = 0.5
@@ -65,13 +66,16 @@ class ForwardedPort:
             near.setblocking(True)
             near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with Lines(self._endpoint, self._path, self._request) as lines:
+                self._endpoint.checked(lines.first, WITH_AN_ID)
                 self._open.add(lines)
                 inward = threading.Thread(target=self._send, args=(near, lines), daemon=True)
                 inward.start()
                 try:
                     for line in () if self._closed else lines:
                         if line["type"] == "data":
-                            near.sendall(binascii.a2b_base64(line["base64"]))
+                            with self._endpoint.parsing():
+                                data = binascii.a2b_base64(line["base64"], strict_mode=True)
+                            near.sendall(data)
                         elif line["type"] == "end":
                             near.shutdown(socket.SHUT_WR)
                 finally:

@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
+from fumehood.client import _shapes as shapes
 from fumehood.client._callbacks import Callbacks, encode
 from fumehood.client._connection import Endpoint
 from fumehood.client._jobs import Job, Jobs
@@ -70,7 +71,7 @@ class Sandbox:
                 del request["language"]
         if labels := checked_labels(labels):
             request["labels"] = labels
-        state = endpoint.json("POST", "/v1/sessions", encode(request))
+        state = endpoint.json("POST", "/v1/sessions", encode(request), shapes.SESSION)
         self._take_up(RemoteSession(endpoint, callbacks, state))
 
     @classmethod
@@ -89,11 +90,11 @@ class Sandbox:
         Bring the callbacks that it was opened with. Without them its tools fail, and calls that
         need approval are denied.
         """
-        if not (isinstance(id, str) and id.isascii() and id.isalnum()):
+        if not shapes.is_id(id):
             raise SandboxError(f"{id!r:.100} is not the id of a session. See client.sessions().")
         endpoint = Endpoint(url, token)
         callbacks = Callbacks(endpoint, tools, approve, on_event)
-        state = endpoint.json("GET", f"/v1/sessions/{id}")
+        state = endpoint.json("GET", f"/v1/sessions/{id}", shape=shapes.ATTACHED)
         callbacks.stand_in_for(state["client"])
         box = cls.__new__(cls)._take_up(RemoteSession(endpoint, callbacks, state, own=False))
         if box._session.tier == "native" and box.jobs:
@@ -160,21 +161,23 @@ class Sandbox:
 
         session = self._session
         own = (t for name, t in session.callbacks.tools.items() if name in session.allowed_tools)
-        operators = session.ask("GET", "stubs")["stubs"]
+        operators = session.ask("GET", "stubs", shapes.STUBS)["stubs"]
         return "\n".join(filter(None, (stubs(own, session.language), operators)))
 
     def snapshot(self) -> Snapshot:
-        state = self._session.ask("POST", "snapshots")
+        state = self._session.ask("POST", "snapshots", shapes.SNAPSHOT)
         snapshot = Snapshot._held(self._session.endpoint, state)
         self._session.callbacks.deliver_events(state)
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._session.learn(self._session.ask("POST", "restore", {"snapshot": id_of(snapshot)}))
+        request = {"snapshot": id_of(snapshot)}
+        self._session.learn(self._session.ask("POST", "restore", shapes.SESSION, request))
 
     def fork(self) -> Self:
         source = self._session
-        twin = RemoteSession(source.endpoint, source.callbacks, source.ask("POST", "fork"))
+        state = source.ask("POST", "fork", shapes.SESSION)
+        twin = RemoteSession(source.endpoint, source.callbacks, state)
         return type(self).__new__(type(self))._take_up(twin)
 
     def cancel(self) -> None:
@@ -190,16 +193,17 @@ class Sandbox:
             return endpoint.read(response)
 
     def list_files(self, path: str | os.PathLike[str] = "/tmp") -> list[str]:
-        return list(self._session.endpoint.json("GET", self._file_route("files", path))["files"])
+        route = self._file_route("files", path)
+        return list(self._session.endpoint.json("GET", route, shape=shapes.FILES)["files"])
 
     def changes(self) -> list[Change]:
-        return _changes(self._session.ask("GET", "changes"))
+        return _changes(self._session.ask("GET", "changes", shapes.CHANGES))
 
     def apply(self, paths: Iterable[str] | None = None) -> list[Change]:
         """The folder is on the daemon's host, so a protected change is never applied."""
         named = [paths] if isinstance(paths, str) else paths
         request = {"paths": None if named is None else list(map(os.fspath, named))}
-        return _changes(self._session.ask("POST", "apply", request))
+        return _changes(self._session.ask("POST", "apply", shapes.CHANGES, request))
 
     @property
     def alive(self) -> bool:

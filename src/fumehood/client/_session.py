@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from fumehood.client._callbacks import Callbacks, encode
+from fumehood.client._shapes import SESSION
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.work import Command, Program
 
@@ -51,8 +52,11 @@ class RemoteSession:
         self.was_alive: bool = state["alive"]  # As the daemon last said.
         self.callbacks.deliver_events(state)
 
-    def ask(self, method: str, route: str, request: Mapping[str, Any] | None = None) -> Any:
-        return self.endpoint.json(method, self.route(route), encode(request) if request else None)
+    def ask(
+        self, method: str, route: str, shape: object, request: Mapping[str, Any] | None = None
+    ) -> Any:
+        body = encode(request) if request else None
+        return self.endpoint.json(method, self.route(route), body, shape)
 
     def route(self, name: str) -> str:
         self.check_open()
@@ -98,7 +102,7 @@ class RemoteSession:
 
     def check_alive(self) -> bool:
         try:
-            self.learn(self.ask("GET", ""))
+            self.learn(self.ask("GET", "", SESSION))
         except SandboxError:
             self.was_alive = False
         return self.was_alive

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from fumehood.client._connection import Endpoint
+from fumehood.client._shapes import SESSIONS
 from fumehood.sandbox.errors import SandboxError
 
 
@@ -30,7 +31,7 @@ def sessions(
     """Your open sessions that have all these labels, oldest first. Looking is not a use of them."""
     wanted = [("label", f"{name}={text}") for name, text in checked_labels(labels).items()]
     query = urlencode(wanted, errors="replace")
-    found = Endpoint(url, token).json("GET", f"/v1/sessions?{query}")["sessions"]
+    found = Endpoint(url, token).json("GET", f"/v1/sessions?{query}", shape=SESSIONS)["sessions"]
     return [SessionInfo(*(each[name] for name in SessionInfo._fields)) for each in found]
 
 
