@@ -12,6 +12,11 @@ def read(path: str) -> str:
         return ""
 
 
+def lines(text: str) -> list[str]:
+    """Not `splitlines`: the name of a mount or a cgroup may hold any other line break."""
+    return [line for line in text.split("\n") if line]
+
+
 def numbers(path: str) -> dict[str, int]:
     """The lines of the form `name: 12 kB` or `name 12`, as in `status` or `memory.events`."""
     return parse_numbers(read(path))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from fumehood._base.errors import FumehoodError, quoted
 from fumehood.host import procfs
 from fumehood.host.mounts import parse_mounts
 
@@ -21,7 +22,13 @@ _FILES = {
 # Version 1 spells "no memory limit" as the largest multiple of the page size.
 _UNLIMITED = 1 << 62
 _UNIFIED = ""
-_USUAL_PERIOD = 100_000
+_USUAL_PERIOD = "100000"
+# The files that hold no limit, but can loosen or tighten one, and what each may hold.
+_SETTINGS = {
+    **dict.fromkeys(("devices.list", "memory.oom_control"), "(?s).*"),
+    **dict.fromkeys(("cpu.shares", "cpu.weight"), "[0-9]{1,20}"),
+    "cpuset.cpus": "([0-9]{1,9}(-[0-9]{1,9})?(,|$))*",
+}
 
 
 @dataclass(frozen=True)
@@ -44,10 +51,13 @@ def limits_of(
         levels = _levels(controller, process, harness, read)
         for folder, holds_harness in levels:
             text = read(f"{folder}/{old if controller in memberships(process.cgroups) else new}")
-            value = _number(text)
-            if value is not None and name == "cpu":
-                period = (text or "").partition(" ")[2] or read(f"{folder}/cpu.cfs_period_us")
-                value = 1000 * value // (_number(period) or _USUAL_PERIOD)
+            if name == "cpu":
+                quota, _, rest = (text or "").partition(" ")
+                period = _number(rest or read(f"{folder}/cpu.cfs_period_us") or _USUAL_PERIOD)
+                share = _number(quota)
+                value = 1000 * share // period if share and period else None
+            else:
+                value = _number(text)
             if value is not None:
                 (inherited if holds_harness else own).append(value)
         found = Limit(min(own, default=None), min(inherited, default=None))
@@ -57,13 +67,16 @@ def limits_of(
 
 def own_settings(process: procfs.Process, harness: procfs.Process) -> dict[str, str]:
     """The files of a cgroup of its own that hold no limit, but can loosen or tighten it."""
-    names = ("devices.list", "memory.oom_control", "cpuset.cpus", "cpu.shares", "cpu.weight")
-    return {
+    files = {
         name: text
-        for name in names
+        for name in _SETTINGS
         for folder, holds_harness in _levels(name.split(".")[0], process, harness, procfs.read)[:1]
         if not holds_harness and (text := procfs.read(f"{folder}/{name}")) is not None
     }
+    for name, text in files.items():
+        if text and not re.fullmatch(_SETTINGS[name], text.removesuffix("\n")):
+            raise FumehoodError(f"cannot read the cgroup's file {name}: it holds {quoted(text)}")
+    return files
 
 
 def times_throttled() -> int:
@@ -71,8 +84,8 @@ def times_throttled() -> int:
     ours = procfs.inspect(os.getpid())
     levels = _levels("cpu", ours, ours, procfs.read) if ours else []
     tables = (procfs.read(f"{folder}/cpu.stat") for folder, _ in levels)
-    rows = (line.split() for table in tables for line in (table or "").splitlines())
-    return sum(int(row[1]) for row in rows if row[:1] == ["nr_throttled"])
+    counts = (re.search(r"^nr_throttled ([0-9]{1,20})$", each or "", re.M) for each in tables)
+    return sum(int(count[1]) for count in counts if count)
 
 
 def memberships(text: str | None) -> dict[str, PurePosixPath]:
@@ -107,5 +120,5 @@ def _levels(
 
 
 def _number(text: str | None) -> int | None:
-    digits = re.match(r"[0-9]{1,20}(?!\S)", text or "")
+    digits = re.fullmatch(r"[0-9]{1,20}", (text or "").strip())
     return int(digits[0]) if digits and int(digits[0]) < _UNLIMITED else None

@@ -56,6 +56,8 @@ def limits(snapshot: ProcessSnapshot, found: Recognition) -> dict[str, int]:
 
 
 def show_limit(name: str, value: int) -> str:
+    if name == "cpuset":
+        return f"{value} processors"
     if _IN_BYTES.fullmatch(name):
         return format_size(value)
     return {"cpu": f"{value / 1000:g} processors", "pids": f"{value} tasks"}.get(name, str(value))
@@ -120,7 +122,7 @@ def _limits(process: Process, snapshot: ProcessSnapshot) -> Iterator[tuple[str, 
             yield name, limit.own
     if cpus := snapshot.cgroup_settings.get(process.pid, {}).get("cpuset.cpus"):
         spans = re.findall(r"(\d+)(?:-(\d+))?", cpus)
-        if count := sum(int(last or first) - int(first) + 1 for first, last in spans):
+        if count := sum(len(range(int(first), int(last or first) + 1)) for first, last in spans):
             yield "cpuset", count
     for name, hard in process.rlimits.items():
         if hard < snapshot.harness.rlimits.get(name, 1 << 64):

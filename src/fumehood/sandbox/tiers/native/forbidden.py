@@ -31,7 +31,7 @@ def advice(read: Callable[[str], str] = proc.read) -> str:
         return read(f"/proc/sys/{name.replace('.', '/')}").strip()
 
     # A container engine hides parts of /proc, and the kernel then refuses to mount a new one.
-    points = [line.split()[4] for line in read("/proc/self/mountinfo").splitlines()]
+    points = [line.split(" ")[4] for line in proc.lines(read("/proc/self/mountinfo"))]
     contained = any(each in points for each in ("/proc/sys", "/proc/kcore", "/proc/keys"))
     where = " on the container's host" if contained else ""
     found = []

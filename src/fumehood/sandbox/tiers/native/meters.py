@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from fumehood._base import proc
+from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.supervisor import meter
 
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
@@ -23,18 +24,18 @@ class CgroupMeter(meter.Meter):
 
     def _cpu_so_far(self) -> float:
         if self._cpuacct:
-            return _number(f"{self._cpuacct}/cpuacct.usage") / 1e9
-        return proc.numbers(f"{self._folder}/cpu.stat").get("usage_usec", 0) / 1e6
+            return counter(f"{self._cpuacct}/cpuacct.usage") / 1e9
+        return counter(f"{self._folder}/cpu.stat", "usage_usec") / 1e6
 
     def _reset_peak(self) -> None:
         if self._cpuacct:
             meter.write_if_possible(self._most, b"0")
-        self._most_before = _number(self._most)
+        self._most_before = counter(self._most)
 
     def _peak(self) -> int:
         # Where the peak cannot be reset, it is this run's only if it has risen.
-        most = _number(self._most)
-        return max(_number(self._now), most if most > self._most_before else 0)
+        most = counter(self._most)
+        return max(counter(self._now), most if most > self._most_before else 0)
 
 
 class SampledMeter(meter.Meter):
@@ -101,5 +102,16 @@ def limit_share(folder: str, cpus: float) -> None:
             file.write(text.encode())
 
 
-def _number(path: str) -> int:
-    return int(proc.read(path) or 0)
+def counter(path: str, key: str = "") -> int:
+    """The number in a cgroup's file, or on its line that starts with `key`.
+
+    A cgroup that has been removed counts 0. Any other text without the number is refused, since
+    a 0 in its place would say that no limit was met.
+    """
+    if not (text := proc.read(path)):
+        return 0
+    lines = (line.rpartition(" ") for line in text.split("\n"))
+    digits = next((number for name, _, number in lines if name == key), "")
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= 20):
+        raise SandboxError(f"cannot read {key or 'a number'} in the kernel's file {path}")
+    return int(digits)

@@ -10,6 +10,7 @@ from fumehood._base.startup import TYPE_CHECKING
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.protocol import MADE_UP_FROM_TMP, MADE_UP_PROC
 from fumehood.sandbox.tiers.native import made_up
+from fumehood.sandbox.tiers.native.meters import counter
 
 if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
@@ -48,7 +49,7 @@ class Processes:
         """Bring the guest's made-up /proc up to date."""
         if folder := self._cgroup.get("memory"):
             name = "current" if _is_version_2(folder) else "usage_in_bytes"
-            self._used = int(proc.read(f"{folder}/memory.{name}") or 0)
+            self._used = counter(f"{folder}/memory.{name}")
         for name, text in made_up.changing_proc(self._policy.memory, used=self._used).items():
             try:
                 path = f"{MADE_UP_FROM_TMP}{MADE_UP_PROC}/{name}"
@@ -97,7 +98,7 @@ class Processes:
             _remove_if_empty(folder)
 
     def _has_risen(self, controller: str, file: str, key: str) -> bool:
-        now = proc.numbers(f"{self._cgroup[controller]}/{controller}.{file}").get(key, 0)
+        now = counter(f"{self._cgroup[controller]}/{controller}.{file}", key)
         before, self._counted[key] = self._counted.get(key, 0), now
         return now > before
 
@@ -174,12 +175,12 @@ def usable_cgroup() -> Cgroup:
 
 def _own_cgroup() -> Cgroup:
     paths: dict[str, str] = {}
-    for line in proc.read("/proc/self/cgroup").splitlines():
+    for line in proc.lines(proc.read("/proc/self/cgroup")):
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), path)  # Version 2 has the empty name.
     found: Cgroup = {}
-    for line in proc.read("/proc/self/mountinfo").splitlines():
-        mount, _, system = (part.split() for part in line.partition(" - "))
+    for line in proc.lines(proc.read("/proc/self/mountinfo")):
+        mount, _, system = (part.split(" ") for part in line.partition(" - "))
         root, point = mount[3].rstrip("/") + "/", mount[4]
         for name in (*_CONTROLLERS, *_FURTHER_CONTROLLERS):
             key = name if name in paths else ""

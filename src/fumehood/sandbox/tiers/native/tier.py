@@ -247,8 +247,8 @@ def _version(program: str) -> str:
     if program not in _versions:
         import subprocess
 
-        answer = subprocess.run([program, "--version"], capture_output=True, text=True)
-        _versions[program] = answer.stdout.strip().rpartition(" ")[2]
+        answer = subprocess.run([program, "--version"], capture_output=True)
+        _versions[program] = answer.stdout.decode(errors="replace").strip().rpartition(" ")[2]
     return _versions[program]
 
 
