@@ -6,14 +6,15 @@ The container is its owner's. Only the guest program is started in it, and only 
 import re
 import shutil
 from dataclasses import replace
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_pascal
 
 from fumehood._base.errors import FumehoodError
 from fumehood.backends.interface import Backend, Engine, Language, Profile, Program, Spec
 from fumehood.backends.process import ProcessSandbox
-from fumehood.backends.tools import attempt, last_words
+from fumehood.backends.tools import CONTAINER_ID, attempt, last_words
 from fumehood.host import procfs, proctable
 
 TOOLS = ("docker", "podman")
@@ -38,7 +39,7 @@ class _State(_Inspected):
 
 
 class _Network(_Inspected):
-    gateway: str | None = None
+    gateway: IPvAnyAddress | Literal[""] | None = None
 
 
 class _NetworkSettings(_Inspected):
@@ -50,7 +51,7 @@ class _Mount(_Inspected):
 
 
 class _Container(_Inspected):
-    id: str
+    id: str = Field(pattern=f"^{CONTAINER_ID}$")
     name: str
     state: _State
     network_settings: _NetworkSettings
@@ -85,7 +86,7 @@ class RunningContainer(Backend):
 
     def bridge_address(self, profile: Profile) -> str | None:
         networks = self._found.network_settings.networks or {}
-        return next((each.gateway for each in networks.values() if each.gateway), None)
+        return next((str(each.gateway) for each in networks.values() if each.gateway), None)
 
     def create(self, spec: Spec) -> ProcessSandbox:
         return _Exec(replace(spec, workdir=None), self)
@@ -130,7 +131,8 @@ def _find(written: str) -> tuple[str, _Container]:
         try:
             container = TypeAdapter(tuple[_Container]).validate_json(done.stdout)[0]
         except ValidationError:
-            failures.append(f"{tool}: {last_words(done.stderr)}")
+            why = last_words(done.stderr) if done.returncode else "its answer cannot be read"
+            failures.append(f"{tool}: {why}")
         else:
             # By id, since `docker` may be podman under another name.
             found[container.id] = tool, container

@@ -49,7 +49,7 @@ class ToolServingSandbox(ProcessSandbox):
                 server.join()
 
     def _serve_tools(self, channel: socket.socket) -> None:
-        with suppress(OSError), channel.makefile("r") as names:
+        with suppress(OSError), channel.makefile("r", errors="replace") as names:
             for name in names:
                 tool = self.spec.tools.get(name.strip(), lambda: "no such tool")
                 channel.sendall(f"{tool()}\n".encode())

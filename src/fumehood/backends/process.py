@@ -191,5 +191,6 @@ def version_of(*argv: str) -> str | None:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    found = re.search(r"\d+(\.\d+)+", (done.stdout or done.stderr).decode(errors="replace"))
+    said = (done.stdout or done.stderr).decode(errors="replace")
+    found = re.search(r"(?<!\d)\d{1,20}(\.\d{1,20})+", said)
     return found[0] if found and done.returncode == 0 else None

@@ -1,7 +1,8 @@
 """Calls an engine's own command line tool, for the steps around a guest's run."""
 
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic, sleep
 from typing import IO
@@ -10,6 +11,8 @@ from fumehood._base.errors import FumehoodError
 from fumehood._base.units import parse_duration
 from fumehood.backends.interface import BackendError
 
+# In full. Processes are found by it, and a shorter text could stand in any command line.
+CONTAINER_ID = "[0-9a-f]{64}"
 _PATIENCE_SECONDS = 300
 
 
@@ -47,6 +50,15 @@ def call(*argv: str, stdin: IO[bytes] | None = None) -> str:
     if done.returncode:
         raise BackendError(f"`{' '.join(argv[:2])}` failed: {last_words(done.stderr)}")
     return done.stdout.strip()
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    """Around taking a tool's output apart. Garbage must not pass for an empty answer."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise BackendError(f"cannot read {what}. Is that tool's version supported?") from None
 
 
 def last_words(output: str) -> str:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from fumehood.engines.catalog import Engine
 
 _LONGEST_CHANGELOG = 4 << 20
+_DEBIAN_NAME = re.compile(r"[a-z0-9][a-z0-9+.-]*(:[a-z0-9-]+)?")  # With its architecture.
 _DEBIAN_ENTRY = re.compile(r"^\S+ \((?P<version>[^)\s]+)\) ", re.MULTILINE)
 _DEBIAN_DATE = re.compile(r"^ -- .*>  (.+)$", re.MULTILINE)
 _RPM_ENTRY = re.compile(r"^\* \w{3} (?P<date>\w{3} +\d+ \d{4}) .* (?P<version>\S+)$", re.MULTILINE)
@@ -64,7 +65,7 @@ def package_owning(path: str) -> Package | None:
     for spelling in (real, real.removeprefix("/usr")):
         for line in _ask("dpkg-query", "--search", spelling).splitlines():
             name, _, owned = line.partition(": ")
-            if owned == spelling and " " not in name:
+            if owned == spelling and _DEBIAN_NAME.fullmatch(name):
                 return _debian_package(name)
     return _rpm_package("--file", real)
 

@@ -5,12 +5,13 @@ import re
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from fumehood.packages import wheel
 from fumehood.packages.wheel import Release
@@ -86,9 +87,10 @@ class PackageIndex:
         if not listed:
             last_words = " ".join(done.stderr.strip().splitlines()[-2:])[-400:]
             return PackageError(f"cannot find {name} in the package index. pip says: {last_words}")
-        known = listed[1].split(", ")
-        if any(versions.filter(known)):
-            return wheel.refuse_native(f"{name}{versions}")
+        known = [each[:100] for each in listed[1].split(", ")]
+        with suppress(InvalidVersion):  # Older releases of `packaging` do not skip it.
+            if any(versions.filter(known)):
+                return wheel.refuse_native(f"{name}{versions}")
         return PackageError(f"the index has no {name}{versions}. Its newest version is {known[0]}.")
 
     def _pip(self, *arguments: str) -> subprocess.CompletedProcess[str]:

@@ -136,7 +136,7 @@ class DaytonaSandbox(HostedSandbox):
                 # A gap would look like a cap on output, or hide a canary.
                 raise BackendError(f"the service dropped some output: {event.message}")
             if event.type == "log" and event.frame.channel in ("stdout", "stderr"):
-                piece = base64.b64decode(event.frame.data)
+                piece = base64.b64decode(event.frame.data, validate=True)
                 emit("stdout" if event.frame.channel == "stdout" else "stderr", piece)
         end = process.wait()
         if end.reason not in ("exited", "signaled", "timed_out"):

@@ -25,7 +25,7 @@ class Pyodide(Backend):
         try:
             manifest = json.loads((_package() / "package.json").read_bytes())
             return Engine("pyodide", str(manifest["version"]))
-        except (OSError, ValueError, LookupError, BackendError):
+        except (OSError, ValueError, LookupError, TypeError, RecursionError, BackendError):
             return Engine("pyodide")
 
     def create(self, spec: Spec) -> ProcessSandbox:

@@ -1,17 +1,20 @@
 """What Docker and podman share: their command line, the image, and removing a container."""
 
 import os
+import re
 import secrets
 import shlex
 import tarfile
 import tempfile
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 
+from fumehood._base.errors import quoted
 from fumehood.backends.interface import Backend, BackendError, OnStdout, Outcome, Program, Spec
 from fumehood.backends.local.rootfs import GUEST_PATH, KEEPER, NOBODY, RootFilesystem, users_image
 from fumehood.backends.process import ProcessSandbox
-from fumehood.backends.tools import attempt, call, last_words, wait_until
+from fumehood.backends.tools import CONTAINER_ID, attempt, call, last_words, wait_until
 from fumehood.host import proctable
 
 _ENGINE_FAILED = 125  # Both tools keep this status for their own errors.
@@ -154,7 +157,9 @@ class _Container(ProcessSandbox):
                 return
             # Interrupted while it starts, a container comes up after all, or its cgroups stay.
             wait_until(lambda: not self._client_runs() or self._has_started())
-            helpers = self._engine_processes()
+            helpers = []
+            with suppress(BackendError):  # It is removed all the same.
+                helpers = self._engine_processes()
             if helpers:
                 # `--rm` does the rest. A forced removal would race with it and strand cgroups.
                 attempt(self._tool, "kill", self._name)
@@ -195,4 +200,6 @@ class _Container(ProcessSandbox):
         container = self._inspect()
         if not container:
             return []
+        if not re.fullmatch(CONTAINER_ID, container):
+            raise BackendError(f"{self._tool} gave {quoted(container)} as a container's id")
         return proctable.with_descendants(each.pid for each in proctable.marked(container))

@@ -8,7 +8,7 @@ import shutil
 from fumehood.backends.interface import Engine, Profile
 from fumehood.backends.local.containers import ContainerBackend
 from fumehood.backends.process import version_of
-from fumehood.backends.tools import attempt, last_words
+from fumehood.backends.tools import attempt, last_words, parsing
 
 
 class Docker(ContainerBackend):
@@ -42,9 +42,13 @@ class Docker(ContainerBackend):
         if profile == "hardened":
             return None
         done = attempt("docker", "network", "inspect", "-f", "{{json .IPAM.Config}}", "bridge")
-        for entry in (json.loads(done.stdout) or []) if done.returncode == 0 else []:
-            subnet = ipaddress.ip_network(entry["Subnet"], strict=False)
-            if subnet.version == 4:
-                # On its first start the daemon leaves out a gateway that is the first address.
-                return str(entry.get("Gateway") or subnet[1])
+        if done.returncode or done.stdout.strip() in ("null", "[]"):
+            return None
+        with parsing("the output of `docker network inspect`"):
+            first, *others = json.loads(done.stdout)
+            for entry in (first, *others):
+                subnet = ipaddress.ip_network(str(entry["Subnet"]), strict=False)
+                if subnet.version == 4:
+                    # On its first start the daemon leaves out a gateway that is the first address.
+                    return str(ipaddress.IPv4Address(str(entry.get("Gateway") or subnet[1])))
         return None

@@ -22,10 +22,11 @@ from fumehood.backends.interface import (
 )
 from fumehood.backends.local.rootfs import KEEPER, NOBODY, RootFilesystem
 from fumehood.backends.process import ProcessSandbox
-from fumehood.backends.tools import attempt, call, last_words, wait_until
+from fumehood.backends.tools import attempt, call, last_words, parsing, wait_until
 from fumehood.host import cgroups, procfs, proctable
 
 _RUNSC_FAILED = 128
+_STOCK_CONFIG = "the config.json of `runsc spec`"
 
 
 class Gvisor(Backend):
@@ -69,7 +70,8 @@ class Gvisor(Backend):
             with tempfile.TemporaryDirectory(dir=file.parent) as bundle:
                 call("runsc", "spec", "--bundle", bundle)
                 os.replace(Path(bundle, "config.json"), file)
-        config: dict[str, Any] = json.loads(file.read_text())
+        with parsing(_STOCK_CONFIG):
+            config: dict[str, Any] = json.loads(file.read_text())
         return config
 
 
@@ -116,7 +118,8 @@ class _Sandbox(ProcessSandbox):
         super().__init__(spec)
         self._changes = _changes(spec)
         self._config = config
-        _apply({**self._changes, "root.path": str(root)}, config)
+        with parsing(_STOCK_CONFIG):
+            _apply({**self._changes, "root.path": str(root)}, config)
         self._bundle = Path(tempfile.mkdtemp(prefix="bundle-", dir=root.parent))
         self._teardown = threading.RLock()
         self._name = ""

@@ -1,15 +1,17 @@
 """podman, with the runtime and storage that the user's containers.conf names."""
 
+import json
 import math
 import os
-import re
 import shutil
 from dataclasses import replace
+from ipaddress import ip_address
+from typing import Any
 
 from fumehood.backends.interface import Engine, Profile, Spec
 from fumehood.backends.local.containers import ContainerBackend
 from fumehood.backends.process import ProcessSandbox, version_of
-from fumehood.backends.tools import attempt
+from fumehood.backends.tools import attempt, parsing
 
 
 class Podman(ContainerBackend):
@@ -49,6 +51,13 @@ class Podman(ContainerBackend):
     def bridge_address(self, profile: Profile) -> str | None:
         if profile == "hardened" or os.geteuid() != 0:  # Rootless, it has no bridge on the host.
             return None
-        network = attempt("podman", "network", "inspect", "podman").stdout
-        gateway = re.search(r'"gateway": "([\d.]+)"', network)
-        return gateway[1] if gateway else None
+        network = attempt("podman", "network", "inspect", "podman")
+        if network.returncode:
+            return None
+        with parsing("the output of `podman network inspect`"):
+            tables: list[dict[str, Any]] = []  # How deep a gateway lies depends on the version.
+            json.loads(network.stdout, object_hook=tables.append)
+            if tables[-1]["name"] != "podman":
+                raise ValueError
+            gateways = [ip_address(str(each["gateway"])) for each in tables if each.get("gateway")]
+        return next((str(each) for each in gateways if each.version == 4), None)

@@ -147,4 +147,4 @@ def _copy_host_python(root: Path) -> None:
 
 def _shared_libraries(binaries: list[str]) -> set[Path]:
     listing = attempt("ldd", *binaries).stdout
-    return {Path(path) for path in re.findall(r"(/\S+) \(0x", listing)}
+    return {Path(path) for path in re.findall(r"(?m)^\t(?:\S+ => )?(/.*) \(0x", listing)}

@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from fumehood._base.errors import FumehoodError
 from fumehood.pins.finders import registry, submodules
 from fumehood.pins.resolve.aliases import link
 from fumehood.pins.source.git import SUBMODULE, Change, Commit, Entry, Repository
@@ -128,6 +129,8 @@ class History:
         if new:
             self._changes.update({path: [] for path in new})
             for change in self._repository.changes(self._commits[0].id, sorted(new)):
+                if change.commit not in self._places:
+                    raise FumehoodError("git's log names a commit that is not in its history")
                 if change.path in new:
                     self._changes[change.path].append((self._places[change.commit], change))
 

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fumehood._base.errors import FumehoodError
+from fumehood._base.errors import FumehoodError, quoted
 from fumehood._base.files import read_bytes
 
 LARGEST_FILE = 4 << 20
@@ -23,6 +23,11 @@ SUBMODULE = "160000"
 _FILE_MODES = ("100644", "100755")
 _TIMEOUT = 600
 _LAST_SECOND = 253402300799  # Of the year 9999.
+# One record of each listing.
+_ID = "([0-9a-f]{40,64})"
+_COMMIT = re.compile(rf"([0-9]{{1,20}}) {_ID}")
+_TREE_ENTRY = re.compile(rf"([0-7]+) \w+ {_ID}\t(.*)", re.DOTALL)
+_CHANGE = re.compile(rf":([0-7]+) ([0-7]+) {_ID} {_ID} \w+")
 
 
 @dataclass(frozen=True)
@@ -117,23 +122,23 @@ class Repository:
     def resolve(self, revision: str) -> str | None:
         if "\n" in revision or "\0" in revision:
             return None
-        answer = self._git("cat-file", "--batch-check", stdin=f"{revision}^{{commit}}\n").split()
-        return answer[0] if len(answer) == 3 and answer[1] == "commit" else None
+        answer = self._git("cat-file", "--batch-check", stdin=f"{revision}^{{commit}}\n")
+        found = re.fullmatch(rf"{_ID} commit [0-9]+\n", answer)
+        return found[1] if found else None
 
     def first_parents(self, commit: str) -> list[Commit]:
         """The line of history that ends at `commit`, newest first, dated by committer in UTC."""
-        words = self._git("rev-list", "--first-parent", "--timestamp", commit, "--").split()
+        listed = self._git("rev-list", "--first-parent", "--timestamp", commit, "--")
         return [
             Commit(name, datetime.datetime.fromtimestamp(seconds, datetime.UTC).date())
-            for stamp, name in zip(words[::2], words[1::2], strict=True)
+            for stamp, name in (_fields(_COMMIT, each) for each in listed.strip().split("\n"))
             for seconds in [min(int(stamp), _LAST_SECOND)]
         ]
 
     def tree(self, commit: str) -> dict[str, Entry]:
         entries = {}
-        for record in self._git("ls-tree", "-r", "-z", commit).split("\0")[:-1]:
-            about, _, path = record.partition("\t")
-            mode, _, name = about.split()
+        for record in _records(self._git("ls-tree", "-r", "-z", commit)):
+            mode, name, path = _fields(_TREE_ENTRY, record)
             if entry := _entry(mode, name):
                 entries[path] = entry
         return entries
@@ -142,7 +147,7 @@ class Repository:
         """What is in the checkout and not ignored. With no index of ours, all is "other"."""
         arguments = ["ls-files", "-z", "--others", "--exclude-per-directory=.gitignore"]
         listed = run_git(arguments, self._env | {"GIT_WORK_TREE": str(folder)}, str(folder))
-        return os.fsdecode(listed).split("\0")[:-1]
+        return _records(os.fsdecode(listed))
 
     def changes(self, commit: str, paths: Iterable[str]) -> list[Change]:
         """What happened to `paths` along the first parents of `commit`, newest first."""
@@ -186,9 +191,10 @@ class Repository:
         header = answers.readline().split()
         if header[-1:] == [b"missing"]:
             return None
-        if len(header) == 3 and int(header[2]) <= LARGEST_FILE:
-            data = answers.read(int(header[2]) + 1)
-            if len(data) > int(header[2]):
+        size = header[2] if len(header) == 3 else b""
+        if re.fullmatch(rb"[0-9]{1,20}", size) and int(size) <= LARGEST_FILE:
+            data = answers.read(int(size) + 1)
+            if len(data) > int(size):
                 return data[:-1]
         # Too large, or so damaged that git gave up. The next read starts another reader.
         self._reader.kill()
@@ -224,15 +230,29 @@ def _entry(mode: str, name: str) -> Entry | None:
     return Entry(mode, name) if mode in (*_FILE_MODES, SUBMODULE) else None
 
 
+def _records(output: str) -> list[str]:
+    """Each ends in a null. To drop one that was cut short could hide a pin."""
+    *records, rest = output.split("\0")
+    if rest:
+        raise FumehoodError(f"git's output was cut short, at {quoted(rest)}")
+    return records
+
+
+def _fields(form: re.Pattern[str], record: str) -> tuple[str, ...]:
+    if found := form.fullmatch(record):
+        return found.groups()
+    raise FumehoodError(f"git printed what fumehood cannot read: {quoted(record)}")
+
+
 def _parse_changes(output: str) -> list[Change]:
     """From git's raw format, in which each commit's id comes before its changes."""
     changes, commit = [], ""
-    fields = iter(output.split("\0"))
+    fields = iter(_records(output))
     for field in map(str.strip, fields):
         if field.startswith(":"):
-            old_mode, new_mode, old, new, _ = field[1:].split()
+            old_mode, new_mode, old, new = _fields(_CHANGE, field)
             changes.append(
-                Change(commit, next(fields), _entry(old_mode, old), _entry(new_mode, new))
+                Change(commit, next(fields, ""), _entry(old_mode, old), _entry(new_mode, new))
             )
         elif field:
             commit = field
