@@ -54,7 +54,7 @@ _GUARD = guard.Guard(
 )
 
 
-class _Peer:
+class Peer:
     """Stands in for a socket. It sends `data`, and then hangs up."""
 
     def __init__(self, data: bytes) -> None:
@@ -77,7 +77,7 @@ class _Peer:
 
 def proxy_request(data: bytes) -> None:
     """Nothing that is passed on may hold a line break, and the body is as long as it says."""
-    guest = GuestHttp(_Peer(data))
+    guest = GuestHttp(Peer(data))
     if guest.read_head():
         words = [guest.method, guest.target, *(part for each in guest.headers for part in each)]
         assert not {"\r", "\n", "\0"} & set("".join(words))
@@ -94,9 +94,9 @@ def client_hello() -> bytes:
 
 def tls_opening(data: bytes) -> None:
     """A tunnel passes on exactly what it has read. No handshake ends well with these bytes."""
-    read, _ = tls.read_hello(cast(socket.socket, _Peer(data[1:])), data[:1])
+    read, _ = tls.read_hello(cast(socket.socket, Peer(data[1:])), data[:1])
     assert data.startswith(read)
-    stream = tls.TlsStream(cast(socket.socket, _Peer(data)), _SERVER_CONTEXT, b"")
+    stream = tls.TlsStream(cast(socket.socket, Peer(data)), _SERVER_CONTEXT, b"")
     with contextlib.suppress(OSError):
         stream.handshake()
         raise AssertionError("a handshake without the client's key")
@@ -121,7 +121,7 @@ def credentials(data: bytes) -> None:
 def upstream_answer(data: bytes) -> None:
     """Only a status of 2xx opens a tunnel."""
     proxy = UpstreamProxy(host="b.example", port=3128, bypass=(), _login=None)
-    transport._ask_for_tunnel(cast(socket.socket, _Peer(data)), proxy, "a.example:443")
+    transport._ask_for_tunnel(cast(socket.socket, Peer(data)), proxy, "a.example:443")
     assert data[8:10] == b" 2"
 
 
@@ -228,7 +228,7 @@ def demo_steps(data: bytes) -> None:
 def canary_request(data: bytes) -> None:
     """A collector has heard only what was sent to it, however that was cut."""
     with listener.Listener() as collector:
-        peer = cast(socket.socket, _Peer(data))
+        peer = cast(socket.socket, Peer(data))
         collector._requests[peer] = (0, b"")
         collector._drop = collector._requests.pop  # type: ignore[assignment,method-assign]
         while collector._requests:
@@ -245,7 +245,7 @@ class _Answering(Endpoint):
 
     def _take(self) -> http.client.HTTPConnection:
         connection = http.client.HTTPConnection("a.example")
-        connection.auto_open, connection.sock = 0, _Peer(self._answer)
+        connection.auto_open, connection.sock = 0, Peer(self._answer)
         return connection
 
 

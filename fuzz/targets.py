@@ -13,11 +13,15 @@ from fumehood.sandbox.errors import FileError
 from fumehood.sandbox.protocol import ProtocolError
 from fumehood.server.refusal import Refusal
 from fuzz import from_guests as guests
+from fuzz import from_programs as programs
+from fuzz import from_the_daemon as daemon
 from fuzz import from_the_field as field
+from fuzz import from_the_kernel as kernel
 from fuzz import from_the_network as network
 from fuzz import from_users as users
 from fuzz import seeds
 from fuzz.seeds import as_json
+from fuzz.stand_in import answers_of
 from fuzz.target import Target, samples
 from tests.pins.test_finders import PINS
 from tests.pins.test_kinds import FORMS
@@ -119,6 +123,10 @@ TARGETS = {
     "client-streams": Target(
         network.client_stream, as_json(*seeds.STREAM, seeds.ERRORS[0] | {"type": "x"})
     ),
+    "client-sessions": Target(daemon.sessions, daemon.with_routes(daemon.SESSIONS)),
+    "client-jobs": Target(daemon.jobs, daemon.with_routes(daemon.JOBS)),
+    "client-async": Target(daemon.awaited, daemon.with_routes(daemon.SESSIONS | daemon.JOBS)),
+    "client-ports": Target(daemon.port, [daemon.PORT], _NEVER),
     # From users.
     "tokens-file": Target(network.tokens, [seeds.TOKENS]),
     "policy": Target(users.policy, [*samples("sandbox/frozen/policy-1.toml"), seeds.POLICY]),
@@ -174,4 +182,25 @@ TARGETS = {
     "surveys": Target(field.guest_survey, [seeds.SURVEY], _NEVER),
     "command-lines": Target(field.command_line, seeds.COMMAND_LINES, _NEVER),
     "markdown": Target(field.markdown_text, ["a `b`. <c> [d](e) ``f|g"], _NEVER),
+    "collector-answers": Target(programs.collector_answer, ["HTTP/1.1 200 OK\r\n\r\nno"]),
+    # From the host's programs, and vendors' SDKs.
+    "git-output": Target(programs.git_output, answers_of(programs.GIT)),
+    "pip-output": Target(
+        programs.pip_output, [*answers_of(programs.PIP), "index versions!\nERROR: a\nb\n"], _NEVER
+    ),
+    "package-owners": Target(
+        programs.package_owner, answers_of(programs.DPKG | programs.RPM), _NEVER
+    ),
+    "container-inspect": Target(programs.container_inspect, [programs.CONTAINER]),
+    "container-ids": Target(programs.container_id, answers_of(programs.CONTAINER_ID)),
+    "bridges": Target(programs.bridges, [programs.DOCKER_BRIDGE, *programs.PODMAN_BRIDGES]),
+    "engine-output": Target(programs.engine_output, answers_of(programs.VERSIONS), _NEVER),
+    "engine-files": Target(programs.engine_files, [programs.ENGINE_FILE]),
+    "product-logs": Target(programs.product_log, ["denied 127.0.0.2:80\n127.0.0.21\n"], _NEVER),
+    "driver-calls": Target(programs.driver_calls, ["a\nb\n"], _NEVER),
+    "hosted-output": Target(programs.hosted_output, ["YWJj\nTrue False", "KILL True True"]),
+    # From the kernel.
+    "cgroup-counters": Target(kernel.counters, answers_of(kernel.COUNTERS)),
+    "cgroup-limits": Target(kernel.limits, answers_of(kernel.LIMITS)),
+    "mount-names": Target(kernel.mount_names, ["a b - cgroup2 c"], _NEVER),
 }

@@ -1,10 +1,15 @@
 """A quick, seeded pass over each target. `python -m fuzz` is the long one."""
 
+import json
 import random
+import re
 import shutil
 
 import pytest
 
+from fumehood import SandboxError, client
+from fuzz.from_programs import CONTAINER
+from fuzz.from_the_daemon import JOBS, SESSIONS, answering
 from fuzz.mutations import mutate
 from fuzz.target import LONGEST_INPUT, Target, scratch_folder
 from fuzz.targets import TARGETS
@@ -34,6 +39,30 @@ def test_another_error_than_the_refusal_fails_and_so_does_slowness(monkeypatch):
         Target(lambda _: sum(range(10**6)), []).try_input(b"")
 
 
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ("<html>Please sign in</html>", "its answer is not JSON"),
+        ("", "answer is malformed"),
+        ('{"status": "ok"}', "answer.id is missing"),
+        (json.dumps(SESSIONS["fork"] | {"policy": {"tools": [1]}}), "answer.policy.tools is mal"),
+    ],
+    ids=["page", "empty", "other-program", "wrong-type"],
+)
+def test_the_client_says_what_is_wrong_with_an_answer(answer, cause):
+    with answering("sessions", answer.encode()), pytest.raises(SandboxError, match=cause):
+        client.Sandbox(url="unix:/never-opened", token="token")
+
+
+def test_the_client_opens_a_session_on_the_first_releases_daemon():
+    keys = ("id", "language", "tier", "policy", "alive", "running", "pid")
+    with answering("sessions", json.dumps({key: SESSIONS["fork"][key] for key in keys}).encode()):
+        with client.Sandbox(url="unix:/never-opened", token="token") as box:
+            assert box.alive and box.labels == {}
+        with pytest.raises(SandboxError, match=r"answer\.client is missing.*older version"):
+            client.Sandbox.attach(box.id, url="unix:/never-opened", token="token")
+
+
 # What the fuzzer has found. Each must be read or refused.
 FINDINGS = [
     ("version-ranges", b"*\n" + b"9" * 99),
@@ -56,6 +85,57 @@ FINDINGS = [
     ("review-plans", b'{"schema": 1, "workspace": "/project", "steps": [["a", [1], null]]}'),
     ("repositories", b"setup.sh\npip install 'wasmtime>=%s,<30'" % (b"9" * 9999)),
     ("tool-docstrings", b"a\0b"),
+    ("client-sessions", b"{}"),
+    ("client-sessions", b'{"route": "policy", "policy": {"timeout": "5"}}'),
+    ("client-sessions", b'{"route": "snapshots", "id": "../a", "size": 1, "language": ""}'),
+    ("client-sessions", b'{"route": "changes", "changes": [{"path": "a"}]}'),
+    ("client-jobs", b'{"route": "result", "stdout_base64": 1}'),
+    (
+        "client-jobs",
+        json.dumps(JOBS["read"] | {"route": "read", "unread": 1, "chunks": []}).encode(),
+    ),
+    ("client-async", b'{"id": "a"}'),
+    ("client-ports", b'{"type": "open"}\n'),
+    ("client-ports", b'{"type": "open", "id": "a"}\n{"type": "data", "base64": 1}\n'),
+    ("git-output", b"ls-tree\na\0"),
+    ("git-output", b"ls-tree\n100644 blob"),
+    ("git-output", b"rev-list\n"),
+    ("git-output", b"rev-list\n~ a\n"),
+    ("git-output", b"rev-list\n1 %s\n" % (b"e" * 40)),
+    ("git-output", b"--raw\n:000000 100644\0"),
+    ("git-output", b"--batch\na blob []\n"),
+    ("pip-output", b"\nAvailable versions: " + b"9" * 5000),
+    ("package-owners", b"--search\n../a: /usr/sbin/never-there\n"),
+    ("container-inspect", re.sub(r'(?<="Id": ")\w+', "", CONTAINER).encode()),
+    ("container-inspect", CONTAINER.replace("127.0.0.2", "a.example").encode()),
+    ("container-ids", b"\na"),
+    ("bridges", b""),
+    ("bridges", b'[{"name": "podman", "subnets": [{"gateway": "127.0.0"}]}]'),
+    ("bridges", b"<html>Bad gateway</html>"),
+    ("bridges", b'[{"Subnet": "127.0.0.0/24", "Gateway": "../x"}]'),
+    ("bridges", b"[{}, true]"),
+    ("engine-output", b"bwrap\n\x80"),
+    ("engine-output", b"qemu\n" + b"1" * 65000),
+    ("engine-output", b"qemu\n1." + b"1" * 5000),
+    ("engine-output", b"ldd\n\t" + b"/" * 65000),
+    ("engine-files", b"0"),
+    ("engine-files", b"[" * 9999),
+    ("engine-files", b'{"linux": -1}'),
+    ("driver-calls", b"\xff"),
+    ("hosted-output", b":#"),
+    ("cgroup-counters", b"memory.events\n{}\n"),
+    ("cgroup-counters", b"pids.events\nm"),
+    ("cgroup-counters", b"cpu.stat\nusage_u"),
+    ("cgroup-counters", b'memory.peak\n""\n'),
+    ("cgroup-counters", b"cpuacct.usage\n" + b"9" * 400),
+    ("cgroup-limits", b"memory.max\n0\n$"),
+    ("cgroup-limits", b"cpu.max\n50000 a"),
+    ("cgroup-limits", b"cpu.stat\nnr_throttled {}\n"),
+    ("cgroup-limits", b"cpu.shares\n/"),
+    ("cgroup-limits", b"cpuset.cpus\n[]-1,3\n"),
+    ("cgroup-limits", b"cpuset.cpus\n0-1\n"),
+    ("mount-names", b"\r"),
+    ("mount-names", "\u2028".encode()),
 ]
 
 
