@@ -41,15 +41,19 @@ def test_a_jobs_memory_is_capped(native, mechanism):
     assert box.exec(["true"]).ok
 
 
-def test_one_greedy_process_costs_no_shell_and_no_other_job(native, mechanism):
+@pytest.mark.parametrize(("servers", "megabytes"), [(0, 200), (3, 90)])
+def test_one_greedy_process_costs_no_shell_and_no_other_job(native, mechanism, servers, megabytes):
     if mechanism == "polling" and not hasattr(signal, "pidfd_send_signal"):
         pytest.skip("optional: this Python cannot signal a process by its folder")
-    box = native(memory="128M")
-    other = box.start(["cat"])
-    hog = "import time; kept = b'x' * (200 << 20); time.sleep(1000)"
-    shell = start(box, f'python -c "{hog}"; echo status-$?-end; cat')
+    box = native(memory="192M")
+    holds = "import time; kept = b'x' * ({} << 20); print('up', flush=True); time.sleep(1000)"
+    others = [box.start(["python", "-c", holds.format(35)]) for _ in range(servers)]
+    for each in others:
+        read_until(each, b"up")
+    others.append(box.start(["cat"]))
+    shell = start(box, f'python -c "{holds.format(megabytes)}"; echo status-$?-end; cat')
     assert b"status-137-" in read_until(shell, b"-end")
-    assert shell.running and other.running
+    assert shell.running and all(each.running for each in others)
 
 
 def test_a_job_is_stopped_sooner_than_a_sessions_variables_are_lost(native, monkeypatch):

@@ -11,7 +11,7 @@ from fumehood.sandbox.tiers.native.processes import memory_of
 
 
 def kill_hog(folders: list[str], executor: str, limit: int) -> bool:
-    """Kills a job's process that holds most of the memory, if the rest is within `limit`.
+    """Kills the jobs' largest process, if it holds most of its job's memory and the rest fits.
 
     `folders` are the guest's in /proc, and `executor` is process 1's. Returns whether it killed.
     """
@@ -23,16 +23,21 @@ def kill_hog(folders: list[str], executor: str, limit: int) -> bool:
     }
     if (total := memory_of(tables)) <= limit:
         return False  # The one to blame has just ended, and the next largest has done no wrong.
-    for folder, table in tables.items():
-        # What it shares with its forks would outlast it.
-        freed = min(memory_of({folder: table}), 1024 * table.get("Private_Dirty", 0))
-        if freed > total / 2 and total - freed <= limit:
-            return _mark(folder) != _mark(executor) and _kill(folder)
-    return False
+    marks, no_job = {folder: _mark(folder) for folder in folders}, _mark(executor)
+    freed = {  # What a process shares with its forks would outlast it.
+        folder: min(memory_of({folder: table}), 1024 * table.get("Private_Dirty", 0))
+        for folder, table in tables.items()
+        if marks[folder] != no_job
+    }
+    if not freed:
+        return False
+    hog = max(freed, key=freed.__getitem__)
+    its_job = memory_of({folder: tables[folder] for folder in freed if marks[folder] == marks[hog]})
+    return freed[hog] > its_job / 2 and total - freed[hog] <= limit and _kill(hog)
 
 
 def _mark(folder: str) -> list[str]:
-    """Only a job's processes differ from the executor in this limit: see worker/native/tree.py."""
+    """Each job has its own value of this limit, and runs have the executor's: see `tree.mark`."""
     return [line for line in proc.read(f"{folder}/limits").splitlines() if "resident" in line]
 
 
