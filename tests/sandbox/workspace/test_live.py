@@ -142,6 +142,14 @@ def test_what_a_guest_makes_where_no_mount_can_be_is_set_aside(native, project):
     assert sh(box, "git worktree remove tree; rm -rf clone").reason is None
 
 
+def test_a_notice_does_not_show_a_secret_in_a_files_name(native, project):
+    secrets = {"KEY": {"hosts": ["api.test"], "value": "canary-7f3a91c0e2"}}
+    box = native(workspace=project, allow_hosts=["api.test"], secrets=secrets)
+    reason = sh(box, "mkdir canary-7f3a91c0e2; cd canary-*; echo x > .envrc").reason
+    assert reason.startswith("fumehood-secret-KEY-placeholder/.envrc was set aside")
+    assert "canary" not in reason
+
+
 def test_a_job_is_swept_too(native, project):
     box = native(workspace=project)
     job = box.start(["sh", "-c", "read go; echo x > docs/.envrc"])

@@ -20,7 +20,8 @@ def settle(session: Session) -> str:
     session.end("its workspace is being settled")
     session.tier.kill()
     workspace.settle()
-    return workspace.take_notices()
+    notices: str = session._vault.for_caller().scrub_data(workspace.take_notices())
+    return notices
 
 
 @contextmanager

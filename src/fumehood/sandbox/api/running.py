@@ -65,16 +65,17 @@ def see_through(session: Session, run: Run) -> Result:
 
 
 def _result(session: Session, worker: Worker, run: Run, outcome: RunOutcome) -> Result:
+    scrub = session._vault.for_caller().scrub_data
     return Result(
         status=outcome.status,
         exit_code=outcome.exit_code,
         stdout_bytes=run.output.whole("stdout"),
         stderr_bytes=run.output.whole("stderr"),
-        value=session._vault.for_caller().scrub_data(outcome.value),
+        value=scrub(outcome.value),
         walls=list(worker.walls),
         approximate=session.approximate,
         stopped_by=outcome.stopped_by,
-        reason=outcome.reason,
+        reason=scrub(outcome.reason),  # It may name a file that the guest made.
         session_alive=not (session._ended or run.work.last),
         duration=round(run.duration, 6),
         displays=run.output.displays(),
