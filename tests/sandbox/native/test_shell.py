@@ -67,6 +67,18 @@ def test_what_a_script_leaves_running_becomes_a_job(box):
     assert box.exec(["sh", "-c", "sleep 1000 &"]).reason.endswith("was killed")
 
 
+def test_a_secret_that_begins_in_a_script_is_scrubbed_from_its_job(native, site, tmp_path):
+    address = site().address
+    secrets = {"KEY": {"hosts": [address], "value": "a-canary"}}
+    options = {"language": "shell"}
+    box = native(workspace=tmp_path, allow_hosts=[address], secrets=secrets, options=options)
+    assert box.run("mkfifo /tmp/pipe; printf a-can; cat /tmp/pipe &").stdout == "a-can"
+    (job,) = box.jobs
+    box.run("echo ary $KEY > /tmp/pipe")
+    scrubbed, placeholder = job.wait(PATIENCE).stdout.split()
+    assert scrubbed == placeholder
+
+
 def test_without_a_workspace_each_script_starts_afresh(native):
     box = native(options={"language": "shell"})
     box.run("cd /usr; export A=1")

@@ -32,6 +32,10 @@ class OutputBuffer:
         self._held[stream] = data[len(data) - hold :]
         self._keep(stream, data[: len(data) - hold])
 
+    def note_earlier(self, stream: str, data: bytes) -> None:
+        """Output of the run that leaves this job behind, in which a secret may begin."""
+        self._scrubbers[stream].scrub(data)
+
     def close(self) -> None:
         for stream, held in self._held.items():
             self._keep(stream, held)

@@ -116,6 +116,7 @@ class JobMonitor:
 
         def divert(stream: str, data: bytes) -> None:
             run.output.add(stream, data)
+            job.output.note_earlier(stream, data)
             if run.output.overflowed:
                 self._supervisor.check_cancelled()
 
