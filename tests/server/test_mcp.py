@@ -205,6 +205,14 @@ def test_the_wire_follows_the_specification(served):
     assert ask("no/such") == (404, -32601)
 
 
+@pytest.mark.parametrize("size", [10, 100_000])
+@pytest.mark.parametrize("end", [b'"', b'\xff"}'], ids=["cut short", "not UTF-8"])
+def test_a_broken_message_is_a_parse_error_whatever_its_size(served, size, end):
+    accept = {"Accept": "application/json, text/event-stream"}
+    answer = served.http.post("/mcp", content=b'{"id": "' + b"x" * size + end, headers=accept)
+    assert (answer.status_code, answer.json()["error"]["code"]) == (400, -32700)
+
+
 def test_a_long_run_reports_progress(served):
     async def talk(client):
         reported = asyncio.Event()

@@ -13,8 +13,12 @@ from fumehood.server.background import BackgroundJobs
 from fumehood.server.capacity import Capacity
 from fumehood.server.http import bodies
 from fumehood.server.mcp.server import TEXTS, make_server
+from fumehood.server.refusal import Refusal
 from fumehood.server.service import Service
 from fumehood.server.users import User, acting_as
+
+# Stands for a long body that cannot be parsed, so that the SDK gives JSON-RPC's own error for it.
+_NOT_JSON = b"{"
 
 
 def serve_stdio(policy: Policy, capacity: Capacity) -> None:
@@ -45,9 +49,14 @@ class HttpEndpoint:
         return self._manager.run()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body, texts = await bodies.take_out_texts(
-            (await receive())["body"], scope["fumehood.patience"]
-        )
+        try:
+            body, texts = await bodies.take_out_texts(
+                (await receive())["body"], scope["fumehood.patience"]
+            )
+        except Refusal as refusal:
+            if refusal.kind != "request":
+                raise
+            body, texts = _NOT_JSON, {}
         headers = [each for each in scope["headers"] if each[0] != b"content-length"]
         try:
             await self._manager.handle_request(
