@@ -37,13 +37,26 @@ def protected(
     found: dict[str, str] = {}
     for step in sorted(steps):  # A folder before what it holds.
         folded = step.path.casefold()
-        why = whole.get(holder(folded, whole) or "") or rules.why_named(step.path)
+        follows = whole.get(folded) == git.POINTER and _follows_its_tree(step, copy)
+        held_by = holder(os.path.dirname(folded) if follows else folded, whole)
+        why = whole.get(held_by or "") or rules.why_named(step.path)
         is_plain_folder = is_folder(step.old or step.new) and is_folder(step.new or step.old)
         if not why and folded in ways and not is_plain_folder:
             why = "a protected path leads through it"
         if why := why or found.get(holder(step.path, found) or ""):
             found[step.path] = why
     return found
+
+
+def _follows_its_tree(step: Step, copy: str) -> bool:
+    """For a pointer of git's, as after `git worktree remove` or `move`.
+
+    To leave it out would leave the host half a worktree, which git reports as damage.
+    """
+    folder, name = os.path.split(copy + step.path)
+    if step.new is None:
+        return not os.path.lexists(folder)
+    return name == "gitdir" and git.is_paired(folder, copy)
 
 
 def why_marked(rules: Rules, copy: str, step: Step) -> str | None:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Iterator
 from fumehood.sandbox.policy.mounts import within
 from fumehood.sandbox.workspace import git_config
 from fumehood.sandbox.workspace.git_config import Entry
-from fumehood.sandbox.workspace.paths import and_parents, read_settings
+from fumehood.sandbox.workspace.paths import and_parents, holder, read_settings
 from fumehood.sandbox.workspace.scan import Found
 
 CONFIGS = ("config", "config.worktree")
 HOOK = "git runs its hooks"
 CONFIG = "git's configuration names programs to run"
 POINTER = "it tells git where to find its configuration and hooks"
+ELSEWHERE = "it belongs to a worktree outside the workspace"
 _DEEPEST_INCLUDE = 10  # As git's own limit.
 _SCRIPTS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".sed", ".awk")
 
@@ -56,6 +57,26 @@ def outside_folder(workspace: str) -> str | None:
         tree = dict(entries(f"{folder}/config")).get("core.worktree", "")
         agrees = common == folder and os.path.realpath(os.path.join(folder, tree)) == workspace
     return common if agrees and not within(workspace, common) else None
+
+
+def has_tree_outside(folder: str, roots: Collection[str]) -> bool:
+    """Whether it is the git folder of a worktree that the host has, and the guest cannot see.
+
+    The guest's git takes that tree for deleted, and would prune its HEAD and its index.
+    """
+    back = pointer(f"{folder}/gitdir")
+    if not back or os.path.basename(os.path.dirname(folder)) != "worktrees":
+        return False
+    return os.path.isfile(back) and not holder(os.path.realpath(back), roots)
+
+
+def is_paired(folder: str, copy: str) -> bool:
+    """Whether a worktree and its git folder, both in the copy, lead straight to each other."""
+    back = None if os.path.islink(f"{folder}/gitdir") else pointer(f"{folder}/gitdir", "", copy)
+    if not back or back != os.path.normpath(back) or not back.endswith("/.git"):
+        return False
+    is_direct = _has_no_link(back) and _has_no_link(back.removeprefix(copy))
+    return is_direct and _leads_to(back, "gitdir: ", [folder], copy)
 
 
 def enclosing_tree(workspace: str) -> str | None:

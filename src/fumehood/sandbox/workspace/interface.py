@@ -93,6 +93,9 @@ class Workspace:
         # Owners differ in the sandbox, and inodes in a copy. git would take every file for changed,
         # and `git reset --hard` would try to write the protected ones anew.
         settings += [("core.checkstat", "minimal"), ("core.trustctime", "false")]
+        # Or `git gc` would fail on the folders of worktrees outside, which are read-only.
+        expiries = ("worktreepruneexpire", "reflogexpire", "reflogexpireunreachable")
+        settings += [(f"gc.{name}", "never") for name in expiries]
         return {"gitconfig": git_config.render(settings), "gitignore": "\n".join([*lines, ""])}
 
 

@@ -164,10 +164,12 @@ class LiveWorkspace(Workspace):
             self._worker.kill(wait=False)
         self.notices.append(f"the sandbox was ended: {why}")
 
-    def _scan(self, *, unlock: bool) -> Found:
+    def _scan(self, *, sweeping: bool) -> Found:
         skip = {path for path, kind in self._covers.items() if kind != protocol.PINNED}
         skip -= self._late
-        return self._scanner.scan(self.rules.roots, skip, sweep.unlock if unlock else None)
+        if not sweeping:  # A worktree's git folder is known by its content, and may be a new one.
+            skip -= {path for path in skip if path.split("/")[-2] == "worktrees"}
+        return self._scanner.scan(self.rules.roots, skip, sweep.unlock if sweeping else None)
 
     def _is_hidden(self, path: str) -> bool:
         return any(self._covers.get(each) == protocol.HIDDEN for each in and_parents(path))
@@ -187,7 +189,7 @@ class LiveWorkspace(Workspace):
         """While the guest is still: whatever has appeared is the host's, and is covered too."""
         if self._closed.is_set():
             return
-        self._hosts = found = self._scan(unlock=False)
+        self._hosts = found = self._scan(sweeping=False)
         found.git_folders = [each for each in found.git_folders if each not in self._guests]
         found.git_links = [each for each in found.git_links if each not in self._guests]
         self._modules, self._late = self._importable(), set()
@@ -254,7 +256,7 @@ class LiveWorkspace(Workspace):
         self._has_swept = True
         if self._lifted():
             self._cover_again()
-        found = self._scan(unlock=True)
+        found = self._scan(sweeping=True)
         hosts = {*self._hosts.named, *self._hosts.git_folders, *self._hosts.git_links}
         self._guests = {*found.git_folders, *found.git_links} - hosts
         # A link of the host's is pinned, and what it leads to is covered.

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fumehood.sandbox.errors import SandboxError
-from fumehood.sandbox.workspace import apply, danger, sweep
+from fumehood.sandbox.workspace import apply, danger, git, sweep
 from fumehood.sandbox.workspace.apply import Step, is_folder
 from fumehood.sandbox.workspace.change import Change
 from fumehood.sandbox.workspace.copy import Copy
@@ -38,6 +38,7 @@ class Review(Workspace):
             self._copy = Copy(self._hidden)
             for root in self.rules.roots:
                 self._copy.add(root, self.on_disk(root))
+            self._lock_trees_outside()
         except BaseException as error:
             self._release()
             if isinstance(error, OSError):
@@ -46,6 +47,17 @@ class Review(Workspace):
         self.notices += [
             f"{each} cannot be read, so it is left out" for each in self._copy.unreadable
         ]
+
+    def _lock_trees_outside(self) -> None:
+        """In the copy alone, so that git prunes neither them nor the objects that they need."""
+        originals = self._copy.originals
+        for folder in [os.path.dirname(each) for each in originals if each.endswith("/gitdir")]:
+            path = f"{folder}/locked"
+            if path not in originals and git.has_tree_outside(folder, self.rules.roots):
+                with open(self.on_disk(path), "x") as file:
+                    file.write("outside the sandbox\n")
+                originals[path] = version_of(self.on_disk(path), os.lstat(self.on_disk(path)))
+                self._copy.stamps[path] = originals[path].stamp
 
     def on_disk(self, path: str) -> str:
         return self._prefix + path

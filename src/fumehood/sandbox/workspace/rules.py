@@ -187,6 +187,8 @@ class Rules:
             yield _Wanted(f"{folder}/hooks", git.HOOK, always and is_whole)
             yield _Wanted(f"{folder}/commondir", git.POINTER, always, SAME_FOLDER)
             yield _Wanted(f"{folder}/gitdir", git.POINTER)
+            if git.has_tree_outside(folder, self.roots):
+                yield _Wanted(folder, git.ELSEWHERE)
             trees += [(folder, folder)] if is_bare else []
         for folder, top in trees:
             for path, why, is_folder in git.named_paths(folder, top):

@@ -1,0 +1,83 @@
+"""The worktrees that the host had before the guest came."""
+
+import pytest
+
+from tests.sandbox.workspace.projects import contents, git, sh, succeeding, write
+
+
+@pytest.fixture
+def outside(project, tmp_path):
+    """It has staged a file, which no other tree knows of."""
+    git(project, "worktree", "add", "-q", tree := tmp_path / "outside")
+    git(write(tree, {"staged": "only here\n"}), "add", "staged")
+    return tree
+
+
+@pytest.mark.parametrize("review", [False, True])
+@pytest.mark.parametrize("top", ["project", "sibling"])
+def test_a_worktree_outside_outlasts_the_guests_git(native, project, outside, top, review):
+    git(project, "worktree", "add", "-q", "../sibling")
+    before = contents(folder := project / ".git/worktrees/outside")
+    box = native(workspace=project.parent / top, review=review)
+    sh(box, "git commit -q --allow-empty -m second; git worktree prune; git gc -q --prune=now")
+    if review:
+        assert not [each.path for each in box.changes() if each.protected]
+    succeeding(box, f"rm {folder}/HEAD", f"echo x > {folder}/index", f"rm -r {folder}")
+    if review:
+        box.apply()
+    assert contents(folder) == before
+    assert git(outside, "show", ":staged") == "only here\n"
+    assert git(project.parent / top, "log", "--format=%s") == "second\nfirst\n"
+
+
+def test_the_host_may_remove_a_worktree_outside_meanwhile(native, project, outside):
+    box = native(workspace=project)
+    box.start(["sleep", "600"])
+    git(project, "worktree", "remove", "--force", outside)
+    assert sh(box, "git commit -q --allow-empty -m second").reason is None
+
+
+@pytest.mark.parametrize(
+    ("command", "left"),
+    [("remove tree", []), ("move tree moved", ["moved"])],
+    ids=["gone", "moved"],
+)
+def test_a_review_applies_the_end_of_a_worktree_whole(native, project, command, left):
+    git(project, "worktree", "add", "-q", "tree")
+    box = native(workspace=project, review=True)
+    sh(box, f"git worktree {command}")
+    box.apply()
+    assert box.changes() == [] and not (project / "tree").exists()
+    git(project, "fsck")
+    git(project, "worktree", "prune")
+    assert [name for name in left if git(project / name, "status", "--short") == ""] == left
+    assert len(git(project, "worktree", "list").splitlines()) == 1 + len(left)
+
+
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [
+        ("rm $P", "tree/.git"),
+        ("rm $P", ".git/worktrees/tree/commondir"),
+        ("echo /tmp/other/.git > $P", ".git/worktrees/tree/gitdir"),
+        ("echo $PWD/.git > $P", ".git/worktrees/tree/gitdir"),
+        ("ln -s tree link; echo $PWD/link/.git > $P", ".git/worktrees/tree/gitdir"),
+    ],
+)
+def test_a_pointer_that_changes_alone_is_left_out(native, project, command, path):
+    git(project, "worktree", "add", "-q", "tree")
+    box = native(workspace=project, review=True)
+    sh(box, f"P={path}; {command}")
+    assert path in [each.path for each in box.changes() if each.protected]
+
+
+def test_a_worktree_outside_that_is_made_anew_is_covered_again(native, project, outside):
+    box = native(workspace=project)
+    sh(box, "true")
+    git(project, "worktree", "remove", "--force", outside)
+    git(project, "worktree", "add", "-q", outside)
+    git(project, "config", "extensions.worktreeConfig", "true")
+    git(outside, "config", "--worktree", "core.pager", "less")
+    for _ in range(2):
+        assert not succeeding(box, "echo x > .git/worktrees/outside/HEAD")
+    assert git(outside, "config", "core.pager") == "less\n"
