@@ -96,7 +96,8 @@ def _limits_in(files: dict[str, str], kind: str, tree: str) -> None:
         mock.patch.object(procfs, "inspect", lambda _: guest),
     ):
         own = cgroups.own_settings(guest, harness)
-        assert cgroups.times_throttled() >= 0
+        if not cgroups.times_throttled() and re.search(r"(?m)^nr_throttled ", files["cpu.stat"]):
+            assert _says_zero(files["cpu.stat"], "nr_throttled")
     snapshot = ProcessSnapshot((guest,), harness, {7: found}, cgroup_settings={7: own})
     recognised = Recognition(facing=(guest,))
     settings.loosened(snapshot, recognised)

@@ -84,8 +84,11 @@ def times_throttled() -> int:
     ours = procfs.inspect(os.getpid())
     levels = _levels("cpu", ours, ours, procfs.read) if ours else []
     tables = (procfs.read(f"{folder}/cpu.stat") for folder, _ in levels)
-    counts = (re.search(r"^nr_throttled ([0-9]{1,20})$", each or "", re.M) for each in tables)
-    return sum(int(count[1]) for count in counts if count)
+    lines = (re.search(r"^nr_throttled\b(.*)", table or "", re.MULTILINE) for table in tables)
+    counts = [_number(line[1]) for line in lines if line]  # Only the cpu controller adds one.
+    if None in counts:
+        raise FumehoodError("cannot read nr_throttled in a cgroup's file cpu.stat")
+    return sum(filter(None, counts))
 
 
 def memberships(text: str | None) -> dict[str, PurePosixPath]:
