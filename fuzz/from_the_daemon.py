@@ -56,7 +56,7 @@ JOBS = {
 }
 PORT = '{"type":"open","id":"c3"}\n{"type":"data","base64":"YQ=="}\n{"type":"end"}\n'
 _SOUND = {word: json.dumps(each).encode() for word, each in (SESSIONS | JOBS).items()}
-_ROUTE = re.compile(r"/v1/(policy|(sessions|snapshots)(/[A-Za-z0-9]+)*)(\?[\w=&.%/]*)?")
+_ROUTE = re.compile(r"/v1/(policy|run|(sessions|snapshots)(/[A-Za-z0-9]+)*)(\?[\w=&.%/]*)?")
 _MOST_REQUESTS = 200
 
 

@@ -54,6 +54,12 @@ def test_the_client_says_what_is_wrong_with_an_answer(answer, cause):
         client.Sandbox(url="unix:/never-opened", token="token")
 
 
+@pytest.mark.parametrize(("answer", "cause"), [("<html>", "is not JSON"), ('{"type', "hung up")])
+def test_the_client_tells_a_page_from_a_stream_that_broke_off(answer, cause):
+    with answering("run", answer.encode()), pytest.raises(SandboxError, match=cause):
+        client.run("1", on_output=print, url="unix:/never-opened", token="token")
+
+
 def test_the_client_opens_a_session_on_the_first_releases_daemon():
     keys = ("id", "language", "tier", "policy", "alive", "running", "pid")
     with answering("sessions", json.dumps({key: SESSIONS["fork"][key] for key in keys}).encode()):

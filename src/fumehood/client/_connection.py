@@ -172,13 +172,9 @@ class Endpoint:
         while True:
             with self._reporting():
                 line = response.readline()
-            if not line.endswith(b"\n"):
+            if not line.endswith(b"\n") and line[:1] in (b"", b"{"):  # Anything else is no daemon.
                 raise SandboxError(f"the daemon at {self._url} hung up before the run ended")
-            with self.parsing():
-                message = json.loads(line)
-                if not isinstance(message["type"], str):
-                    raise TypeError
-            yield message
+            yield self.checked(self.decode(line), {"type": str})
 
     def decode(self, data: bytes) -> Any:
         with self.parsing("its answer is not JSON"):
