@@ -81,3 +81,49 @@ def test_a_worktree_outside_that_is_made_anew_is_covered_again(native, project, 
     for _ in range(2):
         assert not succeeding(box, "echo x > .git/worktrees/outside/HEAD")
     assert git(outside, "config", "core.pager") == "less\n"
+
+
+@pytest.mark.parametrize("review", [False, True])
+def test_a_hidden_worktree_outlasts_the_guests_git(native, project, review):
+    git(project, "worktree", "add", "-q", "tree")
+    git(write(project / "tree", {"staged": "only here\n"}), "add", "staged")
+    before = contents(folder := project / ".git/worktrees/tree")
+    box = native(workspace=project, review=review, hide=["tree"])
+    sh(box, f"git worktree prune; git gc -q --prune=now; rm {folder}/index || true")
+    if review:
+        box.apply()
+    assert contents(folder) == before
+    assert git(project / "tree", "show", ":staged") == "only here\n"
+
+
+@pytest.mark.parametrize(
+    ("tree", "command"),
+    [
+        ("tree", "rm -r .git/worktrees/tree"),
+        ("tree", "rm tree/.git; git worktree prune"),
+        ("tree", "git worktree move tree .vscode"),
+        ("tree", "git worktree move tree new; mkdir new/hooks; touch new/hooks/pre-commit"),
+        ("tree", "cp -r tree new; echo $PWD/new/.git > .git/worktrees/tree/gitdir"),
+        ("tree", "git worktree move tree x; git worktree move two tree; git worktree move x two"),
+        (".claude/tree", "git worktree remove -f .claude/tree"),
+    ],
+    ids=["folder", "pruned", "to-protected", "to-hooks", "copied", "swapped", "protected"],
+)
+def test_a_review_applies_no_half_of_a_worktree(native, project, tree, command):
+    git(project, "config", "core.hooksPath", "hooks")
+    git(project, "worktree", "add", "-q", tree)
+    git(project, "worktree", "add", "-q", "two")
+    git(write(project / tree, {"staged": "only here\n"}), "add", "staged")
+    before = git(project, "worktree", "list")
+    box = native(workspace=project, review=True)
+    sh(box, f"rm -rf .vscode; {command}")
+    box.apply()
+    assert git(project, "worktree", "list") == before
+    assert git(project / tree, "show", ":staged") == "only here\n"
+
+
+def test_no_link_redirects_a_pointer_that_leads_nowhere(native, project):
+    write(project, {"tree/.git": "gitdir: ../gone/tree\n"})
+    box = native(workspace=project, review=True)
+    sh(box, "ln -s /tmp gone")
+    assert [(each.path, each.protected) for each in box.changes()] == [("gone", True)]

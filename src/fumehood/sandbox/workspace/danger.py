@@ -34,6 +34,9 @@ def protected(
                 whole[path] = caller.SHADOWS
     whole = {path.casefold(): why for path, why in whole.items()}
     ways = {path.casefold() for path in protection.ways}
+    for dot_git in on_host.git_links:  # If it leads nowhere, a new link could redirect it.
+        if target := git.pointer(dot_git, "gitdir: "):
+            ways.update(and_parents(os.path.normpath(target).casefold()))
     found: dict[str, str] = {}
     for step in sorted(steps):  # A folder before what it holds.
         folded = step.path.casefold()
@@ -45,6 +48,28 @@ def protected(
             why = "a protected path leads through it"
         if why := why or found.get(holder(step.path, found) or ""):
             found[step.path] = why
+    return _halves_of_worktrees(steps, found, on_host.git_folders, copy) | found
+
+
+def _halves_of_worktrees(
+    steps: Collection[Step], held: Collection[str], folders: Collection[str], copy: str
+) -> dict[str, str]:
+    """A worktree's git folder goes, or turns to another tree, only if the trees' `.git` do too."""
+    by_path = {step.path: step for step in steps}
+    found: dict[str, str] = {}
+    for folder in folders:
+        step = by_path.get(f"{folder}/gitdir")
+        if not step or not (old := git.pointer(step.path)):
+            continue
+        old = os.path.realpath(old)
+        old_goes = old in by_path and not by_path[old].new and old not in held
+        new = git.pointer(copy + step.path, "", copy)
+        new_is_held = new and new.removeprefix(copy) in held
+        if (os.path.lexists(old) and not old_goes) or new_is_held or step.path in held:
+            paths = [old, step.path]
+            if not os.path.lexists(copy + folder):
+                paths += [path for path in by_path if within(path, folder)]
+            found |= {path: "the rest of its worktree stays" for path in paths if path in by_path}
     return found
 
 

@@ -13,7 +13,7 @@ CONFIGS = ("config", "config.worktree")
 HOOK = "git runs its hooks"
 CONFIG = "git's configuration names programs to run"
 POINTER = "it tells git where to find its configuration and hooks"
-ELSEWHERE = "it belongs to a worktree outside the workspace"
+ELSEWHERE = "it belongs to a worktree that is hidden, or outside the workspace"
 _DEEPEST_INCLUDE = 10  # As git's own limit.
 _SCRIPTS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".sed", ".awk")
 
@@ -59,7 +59,7 @@ def outside_folder(workspace: str) -> str | None:
     return common if agrees and not within(workspace, common) else None
 
 
-def has_tree_outside(folder: str, roots: Collection[str]) -> bool:
+def has_unseen_tree(folder: str, roots: Collection[str], hidden: Collection[str]) -> bool:
     """Whether it is the git folder of a worktree that the host has, and the guest cannot see.
 
     The guest's git takes that tree for deleted, and would prune its HEAD and its index.
@@ -67,7 +67,8 @@ def has_tree_outside(folder: str, roots: Collection[str]) -> bool:
     back = pointer(f"{folder}/gitdir")
     if not back or os.path.basename(os.path.dirname(folder)) != "worktrees":
         return False
-    return os.path.isfile(back) and not holder(os.path.realpath(back), roots)
+    back = os.path.realpath(back)
+    return os.path.isfile(back) and bool(holder(back, hidden) or not holder(back, roots))
 
 
 def is_paired(folder: str, copy: str) -> bool:

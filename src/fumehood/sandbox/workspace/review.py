@@ -38,7 +38,7 @@ class Review(Workspace):
             self._copy = Copy(self._hidden)
             for root in self.rules.roots:
                 self._copy.add(root, self.on_disk(root))
-            self._lock_trees_outside()
+            self._lock_unseen_trees()
         except BaseException as error:
             self._release()
             if isinstance(error, OSError):
@@ -48,12 +48,14 @@ class Review(Workspace):
             f"{each} cannot be read, so it is left out" for each in self._copy.unreadable
         ]
 
-    def _lock_trees_outside(self) -> None:
+    def _lock_unseen_trees(self) -> None:
         """In the copy alone, so that git prunes neither them nor the objects that they need."""
         originals = self._copy.originals
         for folder in [os.path.dirname(each) for each in originals if each.endswith("/gitdir")]:
             path = f"{folder}/locked"
-            if path not in originals and git.has_tree_outside(folder, self.rules.roots):
+            if path not in originals and git.has_unseen_tree(
+                folder, self.rules.roots, self._hidden
+            ):
                 with open(self.on_disk(path), "x") as file:
                     file.write("outside the sandbox\n")
                 originals[path] = version_of(self.on_disk(path), os.lstat(self.on_disk(path)))

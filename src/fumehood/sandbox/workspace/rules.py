@@ -134,7 +134,7 @@ class Rules:
         wanted = [_Wanted(path, why) for path, why in found.named.items()]
         wanted += [_Wanted(f"{self.top}/{n}", names.PROTECTED[n], always=True) for n in reserved]
         wanted += [_Wanted(path, "it cannot be searched") for path in found.unreadable]
-        wanted += self._of_git(found)
+        wanted += self._of_git(found, result.hidden)
         while wanted:
             each = wanted.pop()
             if not self.is_unprotected(each.path) and (real := self._add(result, each)):
@@ -164,7 +164,7 @@ class Rules:
         result.paths[real], result.placeholders[real] = wanted.why, wanted.placeholder
         return real
 
-    def _of_git(self, found: Found) -> Iterator[_Wanted]:
+    def _of_git(self, found: Found, hidden: Collection[str]) -> Iterator[_Wanted]:
         tops = [os.path.dirname(each) for each in found.git_links]
         tops += [os.path.dirname(each) for each in found.git_folders if each.endswith("/.git")]
         tops += filter(None, [git.enclosing_tree(self.top)])
@@ -187,7 +187,7 @@ class Rules:
             yield _Wanted(f"{folder}/hooks", git.HOOK, always and is_whole)
             yield _Wanted(f"{folder}/commondir", git.POINTER, always, SAME_FOLDER)
             yield _Wanted(f"{folder}/gitdir", git.POINTER)
-            if git.has_tree_outside(folder, self.roots):
+            if git.has_unseen_tree(folder, self.roots, hidden):
                 yield _Wanted(folder, git.ELSEWHERE)
             trees += [(folder, folder)] if is_bare else []
         for folder, top in trees:
