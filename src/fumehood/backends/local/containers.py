@@ -17,6 +17,7 @@ from fumehood.backends.process import ProcessSandbox
 from fumehood.backends.tools import CONTAINER_ID, attempt, call, last_words, wait_until
 from fumehood.host import proctable
 
+_NO_SUCH_NETWORK = re.compile(r"no such network|network (\S+ )?not found", re.IGNORECASE)
 _ENGINE_FAILED = 125  # Both tools keep this status for their own errors.
 
 
@@ -69,6 +70,15 @@ class ContainerBackend(Backend):
             flags += ["--network", "none", "--cap-drop", "ALL", "--user", user]
             flags += ["--security-opt", "no-new-privileges"]
         return flags
+
+    def inspect_network(self, *words: str) -> str | None:
+        """None if there is no such network. Any other failure would leave a bridge unprobed."""
+        done = attempt(self.name, "network", "inspect", *words)
+        if not done.returncode:
+            return done.stdout.strip()
+        if _NO_SUCH_NETWORK.search(done.stderr):
+            return None
+        raise BackendError(f"`{self.name} network inspect` failed: {last_words(done.stderr)}")
 
     def owner_of_mounts(self) -> str:
         """The container's name for our own user, who alone may be able to use a mount."""

@@ -41,11 +41,11 @@ class Docker(ContainerBackend):
     def bridge_address(self, profile: Profile) -> str | None:
         if profile == "hardened":
             return None
-        done = attempt("docker", "network", "inspect", "-f", "{{json .IPAM.Config}}", "bridge")
-        if done.returncode or done.stdout.strip() in ("null", "[]"):
+        ranges = self.inspect_network("-f", "{{json .IPAM.Config}}", "bridge")
+        if ranges is None or ranges in ("null", "[]"):
             return None
         with parsing("the output of `docker network inspect`"):
-            first, *others = json.loads(done.stdout)
+            first, *others = json.loads(ranges)
             for entry in (first, *others):
                 subnet = ipaddress.ip_network(str(entry["Subnet"]), strict=False)
                 if subnet.version == 4:

@@ -11,7 +11,7 @@ from typing import Any
 from fumehood.backends.interface import Engine, Profile, Spec
 from fumehood.backends.local.containers import ContainerBackend
 from fumehood.backends.process import ProcessSandbox, version_of
-from fumehood.backends.tools import attempt, parsing
+from fumehood.backends.tools import parsing
 
 
 class Podman(ContainerBackend):
@@ -51,12 +51,11 @@ class Podman(ContainerBackend):
     def bridge_address(self, profile: Profile) -> str | None:
         if profile == "hardened" or os.geteuid() != 0:  # Rootless, it has no bridge on the host.
             return None
-        network = attempt("podman", "network", "inspect", "podman")
-        if network.returncode:
+        if (network := self.inspect_network("podman")) is None:
             return None
         with parsing("the output of `podman network inspect`"):
             tables: list[dict[str, Any]] = []  # How deep a gateway lies depends on the version.
-            json.loads(network.stdout, object_hook=tables.append)
+            json.loads(network, object_hook=tables.append)
             if tables[-1]["name"] != "podman":
                 raise ValueError
             gateways = [ip_address(str(each["gateway"])) for each in tables if each.get("gateway")]
