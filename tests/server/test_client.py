@@ -7,6 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fumehood import Policy, PolicyError, SandboxError, client
+from fumehood.client._policy import narrowing
+from fumehood.sandbox.policy.limits import LIMITS
+from fuzz.from_the_daemon import answering
 from tests.server.daemons import SPIN
 
 
@@ -22,6 +25,13 @@ def test_threads_never_get_each_others_answers(daemon):
 
     with ThreadPoolExecutor(8) as threads:
         assert list(threads.map(ask, range(40))) == list(range(40))
+
+
+def test_an_older_daemon_is_sent_a_newer_limit_only_if_the_caller_set_it():
+    ceiling = {name: getattr(Policy(), name) for name in LIMITS if name != "concurrent_calls"}
+    with answering("policy", json.dumps({"policy": ceiling}).encode()) as older:
+        assert "concurrent_calls" not in narrowing(Policy(), older, [])
+        assert narrowing(Policy(concurrent_calls=1), older, [])["concurrent_calls"] == 1
 
 
 def test_a_policy_object_grants_only_what_it_names(generous):

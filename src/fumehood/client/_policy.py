@@ -12,6 +12,7 @@ from fumehood.sandbox.policy.model import KEYS, WORKSPACE_KEYS, Policy
 AnyPolicy = Policy | Mapping[str, Any] | None
 
 _NARROWED = {*LIMITS, *OPTIONAL_LIMITS, *WORKSPACE_KEYS, "recover", "allow_hosts", "tools"}
+_LATER_LIMITS = ("concurrent_calls", "approval_timeout")  # The first release's daemon has neither.
 # Any other key is refused, so that one which is new to the policy is never dropped in silence.
 _OPERATORS_KEYS = [
     key for key in KEYS if key not in {*_NARROWED, "packages", "env", "allow_native"}
@@ -25,14 +26,17 @@ def narrowing(policy: AnyPolicy, endpoint: Endpoint, own_tools: list[str]) -> di
     if not isinstance(policy, Policy):
         raise PolicyError(f"expected a Policy or a mapping, not {type(policy).__name__}")
     _refuse_what_cannot_be_sent(policy)
-    offer = {"policy": dict.fromkeys(LIMITS, is_amount)}
+    offer = {"policy": {name + "?" * (name in _LATER_LIMITS): is_amount for name in LIMITS}}
     ceiling = endpoint.json("GET", "/v1/policy", shape=offer)["policy"]
     limits: dict[str, Any] = {}
     for name, (_, default, *_) in LIMITS.items():
         # A limit that the caller never thought about must not be an error under a low ceiling.
         amount = getattr(policy, name)
         unsaid = amount == default or name in policy._defaulted
-        limits[name] = min(amount, ceiling[name]) if unsaid else amount
+        if not unsaid:
+            limits[name] = amount
+        elif name in ceiling:
+            limits[name] = min(amount, ceiling[name])
     for name in (*OPTIONAL_LIMITS, "recover"):
         if getattr(policy, name):
             limits[name] = getattr(policy, name)
