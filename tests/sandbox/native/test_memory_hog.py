@@ -14,6 +14,7 @@ LIMIT = 100
     ("processes", "killed"),
     [
         pytest.param([(20, 20, "job"), (90, 90, "job")], ["1"], id="one holds most"),
+        pytest.param([(30, 30, "a"), (30, 30, "b"), (45, 45, "c")], ["2"], id="among servers"),
         pytest.param([(20, 20, "job"), (0, 0, "job")], [], id="it has just ended"),
         pytest.param([(40, 40, "job")] * 3, [], id="none holds most"),
         pytest.param([(110, 110, "job"), (200, 200, "job")], [], id="the rest is too much"),

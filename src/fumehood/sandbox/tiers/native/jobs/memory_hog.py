@@ -11,7 +11,7 @@ from fumehood.sandbox.tiers.native.processes import memory_of
 
 
 def kill_hog(folders: list[str], executor: str, limit: int) -> bool:
-    """Kills the jobs' largest process, if it holds most of its job's memory and the rest fits.
+    """Kills the largest process, if it holds most of a job's memory and the rest fits `limit`.
 
     `folders` are the guest's in /proc, and `executor` is process 1's. Returns whether it killed.
     """
@@ -23,17 +23,15 @@ def kill_hog(folders: list[str], executor: str, limit: int) -> bool:
     }
     if (total := memory_of(tables)) <= limit:
         return False  # The one to blame has just ended, and the next largest has done no wrong.
-    marks, no_job = {folder: _mark(folder) for folder in folders}, _mark(executor)
     freed = {  # What a process shares with its forks would outlast it.
         folder: min(memory_of({folder: table}), 1024 * table.get("Private_Dirty", 0))
         for folder, table in tables.items()
-        if marks[folder] != no_job
     }
-    if not freed:
-        return False
     hog = max(freed, key=freed.__getitem__)
-    its_job = memory_of({folder: tables[folder] for folder in freed if marks[folder] == marks[hog]})
-    return freed[hog] > its_job / 2 and total - freed[hog] <= limit and _kill(hog)
+    if total - freed[hog] > limit or (job := _mark(hog)) == _mark(executor):
+        return False
+    its_job = {folder: table for folder, table in tables.items() if _mark(folder) == job}
+    return freed[hog] > memory_of(its_job) / 2 and _kill(hog)
 
 
 def _mark(folder: str) -> list[str]:
