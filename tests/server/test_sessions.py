@@ -92,7 +92,7 @@ class FaultyNetwork:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def drop(self, *, daemon_notices):
-        for pair in self._pairs:
+        for pair in self._pairs[:]:  # A client that notices may connect again at once.
             for end in pair if daemon_notices else pair[:1]:
                 with suppress(OSError):
                     end.shutdown(socket.SHUT_RDWR)
