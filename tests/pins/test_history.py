@@ -166,6 +166,13 @@ def test_a_subfolder_a_worktree_and_sha256(tmp_path):
     assert (pin.file, str(pin.since)) == ("sub/a.sh", "2026-01-01")
 
 
+def test_a_submodule_in_a_sha256_repository_is_not_dropped(tmp_path):
+    repo = Repo(tmp_path / "repo", "--object-format=sha256")
+    repo.commit("2026-01-01", {}, submodules={"runc": "ab12" * 16})
+    pin = repo.default()
+    assert (pin.engine, pin.resolution, str(pin.since)) == ("runc", "unresolved", "2026-01-01")
+
+
 def test_an_uncommitted_folder_inside_a_repository_has_no_history(repo):
     repo.commit("2026-01-01", {".gitignore": "download/\n"})
     document = scan(str(write(repo.path / "download", runc("v1.2.8"))))

@@ -1,9 +1,12 @@
 """Submodules, whose pin is a commit in the tree and no text at all."""
 
 import re
+from dataclasses import replace
 
 from fumehood.pins.text.match import PinMatch
 from fumehood.pins.text.names import engine_of_repository
+
+_SHA1_DIGITS = 40
 
 
 def addresses(gitmodules: str) -> dict[str, str]:
@@ -25,4 +28,7 @@ def find(path: str, commit: str | None, address: str | None) -> list[PinMatch]:
     if commit is None:
         note = "A submodule's commit is kept in git, which this folder does not have."
         return [PinMatch(origin[0], path, None, path, "submodule", "hidden", note=note)]
-    return [PinMatch(origin[0], path, None, path, commit, fork=origin[1], ecosystem="gitsubmodule")]
+    pin = PinMatch(origin[0], path, None, path, commit, fork=origin[1], ecosystem="gitsubmodule")
+    if len(commit) > _SHA1_DIGITS:  # As a value it would pass for a checksum, and be dropped.
+        pin = replace(pin, form="hidden", note="Releases are known by SHA-1, and this is SHA-256.")
+    return [pin]
