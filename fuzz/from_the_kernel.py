@@ -100,7 +100,8 @@ def _limits_in(files: dict[str, str], kind: str, tree: str) -> None:
             assert _says_zero(files["cpu.stat"], "nr_throttled")
     snapshot = ProcessSnapshot((guest,), harness, {7: found}, cgroup_settings={7: own})
     recognised = Recognition(facing=(guest,))
-    settings.loosened(snapshot, recognised)
+    if "oom-kill-disable" not in [each.name for each in settings.loosened(snapshot, recognised)]:
+        assert _says_zero(files["memory.oom_control"], "oom_kill_disable")
     for name, amount in settings.limits(snapshot, recognised).items():
         in_bytes = re.search("bytes|iB", settings.show_limit(name, amount))
         assert amount >= 0 and bool(in_bytes) == (name in ("memory", "swap"))

@@ -138,6 +138,7 @@ FINDINGS = [
     ("cgroup-limits", b"cpu.max\n50000 a"),
     ("cgroup-limits", b"cpu.stat\nnr_throttled {}\n"),
     ("cgroup-limits", b"cpu.shares\n/"),
+    ("cgroup-limits", b"memory.oom_control\noom_kill_disable ?\n"),
     ("cgroup-limits", b"cpuset.cpus\n[]-1,3\n"),
     ("cgroup-limits", b"cpuset.cpus\n0-1\n"),
     ("mount-names", b"\r"),

@@ -25,7 +25,8 @@ _UNIFIED = ""
 _USUAL_PERIOD = "100000"
 # The files that hold no limit, but can loosen or tighten one, and what each may hold.
 _SETTINGS = {
-    **dict.fromkeys(("devices.list", "memory.oom_control"), "(?s).*"),
+    "devices.list": "(?s).*",  # A rule that is not a usual one is reported, whatever its form.
+    "memory.oom_control": "oom_kill_disable [01](\n[a-z_]+ [0-9]+)*",
     **dict.fromkeys(("cpu.shares", "cpu.weight"), "[0-9]{1,20}"),
     "cpuset.cpus": "([0-9]{1,9}(-[0-9]{1,9})?(,|$))*",
 }
