@@ -275,6 +275,32 @@ def test_only_one_who_is_ahead_of_an_active_user_waits(monkeypatch):
     assert heavy.delay() == 0
 
 
+def test_the_smallest_share_still_gets_a_hundredth_of_the_daemons_time(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 0.0)
+    small, large = paces = [Pace(0.001), Pace(1000)]
+    small.peers = large.peers = paces
+    large.charge(0)
+    small.charge(0.009)
+    assert small.delay() == 0
+    small.charge(0.002)
+    assert small.delay() > 0
+
+
+def test_waiting_for_ones_turn_is_not_charged(monkeypatch):
+    """Or the cost of looking at the clock could keep a small share waiting for ever."""
+
+    async def charges(naps):
+        pace, charged, delays = Pace(), [], iter([0.001] * naps)
+        pace.peers = [pace]
+        monkeypatch.setattr(pace, "charge", charged.append)
+        monkeypatch.setattr(pace, "delay", lambda **_: next(delays, 0))
+        await pace.timed(pace.wait())
+        assert next(delays, None) is None
+        return len(charged)
+
+    assert asyncio.run(charges(20)) == asyncio.run(charges(3))
+
+
 @pytest.mark.parametrize("stage", ["admission", "reading", "parsing"])
 def test_an_upload_that_is_kept_waiting_is_refused(monkeypatch, stage):
     """From that stage on, its user stays over their share for ever."""

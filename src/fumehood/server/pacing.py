@@ -19,6 +19,8 @@ _MEMORY_SECONDS = 1.0
 _ACTIVE_SECONDS = 2.0
 # What the active users may take between them before any has to wait.
 _ALLOWANCE = 0.4
+# What any user may take, however small their share. It bounds the wait for a turn.
+_LEAST_ALLOWED = 0.01
 # A user who asks one small thing at a time takes turns with the others anyway, so may have more.
 _MODEST_FACTOR = 3
 # Above the allowance, how far one may get ahead of the least loaded. So when all are busy, none
@@ -62,7 +64,7 @@ class Pace:
             _ALLOWANCE / (self.weight + sum(each.weight for each in rivals)),
             _LEAD * min(each._load_at(now) / each.weight for each in rivals),
         )
-        allowed *= _MODEST_FACTOR if modest else 1
+        allowed = max(allowed, _LEAST_ALLOWED) * (_MODEST_FACTOR if modest else 1)
         if (load := self._load_at(now)) <= allowed:
             return 0
         return min(_MEMORY_SECONDS * math.log(load / allowed) + 0.001, _LONGEST_NAP)
@@ -72,12 +74,17 @@ class Pace:
         if self._line.locked() or self.delay(modest=modest):
             async with self._line:
                 await asyncio.sleep(0)
-                while seconds := self.delay(modest=modest):
-                    await asyncio.sleep(seconds)
+                if self.delay(modest=modest):
+                    # In a task of its own, which `timed` does not see: waiting must add no load.
+                    await asyncio.create_task(self._sleep_it_off(modest))
 
     def timed(self, work: Coroutine[Any, Any, None]) -> Awaitable[None]:
         """`work`, charged for each stretch in which it has the event loop."""
         return _Timed(work, self) if self.peers else work
+
+    async def _sleep_it_off(self, modest: bool) -> None:
+        while seconds := self.delay(modest=modest):
+            await asyncio.sleep(seconds)
 
     def _load_at(self, now: float) -> float:
         return self._load * math.exp(min(self._charged - now, 0) / _MEMORY_SECONDS)
