@@ -81,6 +81,14 @@ def test_files_go_both_ways(api):
     assert (missing.value.errno, box.alive) == (errno.ENOENT, True)
 
 
+def test_names_that_are_not_utf8_stay_apart(api, native):
+    box, names = api.open(tier=native), ["/tmp/caf\udce8/a", "/tmp/caf\udce9/a"]
+    for number, name in enumerate(names):
+        box.put_file(name, str(number))
+    assert [box.get_file(name) for name in box.list_files()] == [b"0", b"1"]
+    assert box.list_files("caf\udce9") == names[1:]
+
+
 def test_one_run_at_a_time_and_any_thread_can_cancel_it(api):
     box = api.open()
     future = running(box, SPIN)

@@ -43,6 +43,13 @@ def test_under_review_the_folder_waits_for_apply(workspace, api, native, project
     assert (project / "src/a.py").read_text() == "new\n"
 
 
+def test_a_change_whose_name_is_not_utf8_is_applied_by_name(workspace, api, native, project):
+    box = api.open(workspace | {"review": True}, tier=native)
+    box.exec(["touch", "caf\udce9", "other"])
+    assert kinds(box.apply(["caf\udce9"])) == {"caf\udce9": "added"}
+    assert (project / "caf\udce9").exists()
+
+
 def test_a_conflict_is_named_and_applies_nothing(workspace, api, project):
     box = api.open(workspace | {"review": True})
     for name in ("src/a.py", "src/b.py"):

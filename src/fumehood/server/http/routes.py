@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from typing import Annotated
+from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, Query, Request
 from prometheus_client import generate_latest
@@ -62,18 +63,17 @@ def _add_runs(app: FastAPI, service: Service, callers: Callers) -> None:
 
 def _add_files(app: FastAPI, service: Service) -> None:
     @app.get("/v1/sessions/{id}/files", tags=["files"], response_model=models.Listing)
-    async def list_files(id: str, path: GuestPath = "/tmp") -> Response:
+    async def list_files(id: str, request: Request, path: GuestPath = "/tmp") -> Response:
         """The regular files below a folder."""
-        return document(
-            {"files": await service.on_files(service.session(id).box.files.listing, path)}
-        )
+        files = service.session(id).box.files
+        return document({"files": await service.on_files(files.listing, _exact(path, request))})
 
     @app.get(
         "/v1/sessions/{id}/file", tags=["files"], response_class=Response, responses={200: BINARY}
     )
-    async def get_file(id: str, path: GuestPath) -> Response:
+    async def get_file(id: str, path: GuestPath, request: Request) -> Response:
         """Read a file. No link is followed."""
-        return await download(service, service.session(id), path)
+        return await download(service, service.session(id), _exact(path, request))
 
     @app.put(
         "/v1/sessions/{id}/file",
@@ -83,7 +83,16 @@ def _add_files(app: FastAPI, service: Service) -> None:
     )
     async def put_file(id: str, path: GuestPath, request: Request) -> None:
         """Write the body to a file in /tmp or a writable mount, making folders on the way."""
-        await service.on_files(service.session(id).box.files.put, path, await request.body())
+        files = service.session(id).box.files
+        await service.on_files(files.put, _exact(path, request), await request.body())
+
+
+def _exact(path: str, request: Request) -> str:
+    """Starlette has put U+FFFD for bytes that are not UTF-8, which would name another file."""
+    if "\ufffd" not in path:
+        return path
+    query: str = request.scope["query_string"].decode("latin-1")
+    return dict(parse_qsl(query, errors="surrogateescape"))["path"]
 
 
 def _add_status(app: FastAPI, service: Service) -> None:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from fastapi import FastAPI
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from fumehood.sandbox.api.session import Session
@@ -18,11 +18,12 @@ from fumehood.server.refusal import Refusal
 from fumehood.server.service import Service
 
 _ABSOLUTE_PATH = re.compile(r"(?:^|[\s'\"(])/")
-Relative = Annotated[str, StringConstraints(max_length=4096)]
+# Checked by hand, since pydantic's constraints refuse a name that is not UTF-8.
+_LONGEST_PATH = 4096
 
 
 class Apply(models.Strict):
-    paths: list[Relative] | None = Field(
+    paths: list[str] | None = Field(
         default=None, description="Only the changes at or below these, from the workspace's top."
     )
 
@@ -58,6 +59,8 @@ def add_workspace_routes(app: FastAPI, service: Service) -> None:
         paths = request.paths if request else None
         if any(each.startswith("/") for each in paths or ()):
             raise Refusal("request", "paths: each starts from the workspace's top, with no /")
+        if any(len(each) > _LONGEST_PATH for each in paths or ()):
+            raise Refusal("request", f"paths: each has at most {_LONGEST_PATH} characters")
         return await answer(id, lambda box: box.apply(paths, protected=False))
 
 
