@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood import SandboxError
+from fumehood import PolicyError, SandboxError
 from tests.waiting import PATIENCE, wait_until
 
 # It answers each connection, once that has ended its input, with the input and then its digest.
@@ -102,6 +102,8 @@ def test_misuse_is_refused_clearly(api, native):
     ]:
         with pytest.raises(SandboxError, match=words):
             attempt()
+    with pytest.raises(PolicyError, match="not a time"):
+        box.start(["true"], timeout="soon")
     assert job.running
 
 

@@ -81,6 +81,16 @@ def test_files_go_both_ways(api):
     assert (missing.value.errno, box.alive) == (errno.ENOENT, True)
 
 
+def test_a_mistaken_write_leaves_the_file_as_it_was(api):
+    box = api.open()
+    box.put_file("kept", "data")
+    with pytest.raises(TypeError):
+        box.put_file("kept", None)
+    with pytest.raises(FileError, match="not a plain path"):
+        box.put_file("\ud800", "other")
+    assert box.get_file("kept") == b"data"
+
+
 def test_names_that_are_not_utf8_stay_apart(api, native):
     box, names = api.open(tier=native), ["/tmp/caf\udce8/a", "/tmp/caf\udce9/a"]
     for number, name in enumerate(names):

@@ -10,7 +10,7 @@ from fumehood import Policy, PolicyError, SandboxError, client
 from fumehood.client._policy import narrowing
 from fumehood.sandbox.policy.limits import LIMITS
 from fuzz.from_the_daemon import answering
-from tests.server.daemons import SPIN
+from tests.server.daemons import SPIN, Served
 
 
 def test_a_forgotten_sandbox_is_closed(daemon):
@@ -32,6 +32,32 @@ def test_an_older_daemon_is_sent_a_newer_limit_only_if_the_caller_set_it():
     with answering("policy", json.dumps({"policy": ceiling}).encode()) as older:
         assert "concurrent_calls" not in narrowing(Policy(), older, [])
         assert narrowing(Policy(concurrent_calls=1), older, [])["concurrent_calls"] == 1
+
+
+def test_a_policy_object_gives_up_the_operators_recovery(tmp_path):
+    (tmp_path / "policy.toml").write_text("recover = true")
+    with Served("--policy", tmp_path / "policy.toml", "--timeout", 120, "--warm", 1) as daemon:
+        for policy, recovers in ((None, True), (Policy(), False)):
+            with client.Sandbox(policy, **daemon.where) as box:
+                assert box.run(SPIN, timeout=0.05).session_alive == recovers
+
+
+def test_a_page_is_not_taken_for_a_file():
+    with (
+        answering("file", b"<html>Sign in</html>"),
+        client.Sandbox(url="unix:/never-opened", token="token") as box,
+        pytest.raises(SandboxError, match="its answer is not a file"),
+    ):
+        box.get_file("a")
+
+
+def test_a_tools_error_that_is_too_long_to_send_still_reaches_the_guest():
+    def fail():
+        raise ValueError("long " * 20_000)
+
+    with Served("--max-body", "64K", "--timeout", 120, "--warm", 1) as daemon:
+        result = client.run("fail()", tools=[fail], **daemon.where)
+    assert (result.status, "ValueError: long long" in result.stderr) == ("error", True)
 
 
 def test_a_policy_object_grants_only_what_it_names(generous):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _CHUNK = 1 << 16
 _LOOK_UP_EVERY = 0.05
+_SHORT_ERROR = 2000  # Characters. However they are escaped, a busy daemon takes this many.
 
 
 class Callbacks:
@@ -164,14 +165,15 @@ class Callbacks:
             self._endpoint.json("POST", path, values.encode({"value": value}))
         except BaseException as error:  # A tool's sys.exit is its failure, not ours.
             task.check_wanted()
-            with suppress(FumehoodError):  # The run has ended meanwhile.
-                mistaken = isinstance(error, BadArguments)
-                cause = str(error) if mistaken else f"{type(error).__name__}: {error}"
-                answer = {
-                    "error": cause.encode(errors="replace").decode(),
-                    "bad_arguments": mistaken,
-                }
-                self._endpoint.json("POST", path, values.encode(answer))
+            mistaken = isinstance(error, BadArguments)
+            cause = str(error) if mistaken else f"{type(error).__name__}: {error}"
+            cause = cause.encode(errors="replace").decode()
+            # If the daemon refuses a long one, the guest would wait until its deadline.
+            for words in dict.fromkeys((cause, cause[:_SHORT_ERROR])):
+                with suppress(FumehoodError):  # Or the run has ended meanwhile.
+                    answer = {"error": words, "bad_arguments": mistaken}
+                    self._endpoint.json("POST", path, values.encode(answer))
+                    return
 
 
 def bytes_of(printed: Mapping[str, str]) -> bytes:

@@ -114,6 +114,13 @@ class Endpoint:
         with self.request(method, path, body) as response:
             return self.checked(self.decode(self.read(response) or b"null"), shape)
 
+    def download(self, path: str) -> bytes:
+        """A file may hold anything, so only its media type tells it from a proxy's page."""
+        with self.request("GET", path) as response:
+            if response.headers.get_content_type() != "application/octet-stream":
+                raise self._misshapen("its answer is not a file")
+            return self.read(response)
+
     def delete(self, path: str) -> None:
         with suppress(FumehoodError):  # It expired, or has gone with its daemon.
             self.json("DELETE", path)

@@ -12,6 +12,7 @@ from fumehood.client._connection import PIECE, Full
 from fumehood.client._session import fields_of
 from fumehood.client._shapes import JOB, JOB_OUTPUT, JOBS
 from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.policy.limits import read_limit
 from fumehood.sandbox.result import Result
 from fumehood.sandbox.work import checked_seconds, checked_size
 
@@ -173,6 +174,8 @@ class Jobs:
         self, command: Command, tty: bool, size: tuple[int, int], timeout: float | str | None
     ) -> Job:
         request = fields_of(command) | {"tty": bool(tty), "timeout": timeout}
+        if timeout is not None:  # For the error that a local sandbox would raise.
+            read_limit("timeout", timeout)
         if tty:
             request["rows"], request["columns"] = checked_size(size)
         self.session.listen()

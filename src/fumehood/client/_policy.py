@@ -37,9 +37,11 @@ def narrowing(policy: AnyPolicy, endpoint: Endpoint, own_tools: list[str]) -> di
             limits[name] = amount
         elif name in ceiling:
             limits[name] = min(amount, ceiling[name])
-    for name in (*OPTIONAL_LIMITS, "recover"):
+    for name in OPTIONAL_LIMITS:
         if getattr(policy, name):
             limits[name] = getattr(policy, name)
+    if policy.recover or ceiling.get("recover"):
+        limits["recover"] = policy.recover
     if policy.workspace:
         limits |= {key: getattr(policy, key) for key in WORKSPACE_KEYS}
     elif ceiling.get("workspace"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
@@ -14,7 +15,7 @@ from fumehood.client._policy import AnyPolicy, narrowing
 from fumehood.client._session import RemoteSession
 from fumehood.client._sessions import checked_labels
 from fumehood.client._snapshot import Snapshot, id_of
-from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.errors import FileError, SandboxError
 from fumehood.sandbox.work import Command, Program
 from fumehood.sandbox.workspace.change import Change
 
@@ -184,13 +185,13 @@ class Sandbox:
         self._session.cancel()
 
     def put_file(self, path: str | os.PathLike[str], data: bytes | str) -> None:
+        if data is None:  # It would be sent as no body, and empty the file.
+            raise TypeError("a file's data is text or bytes, not None")
         content = data.encode() if isinstance(data, str) else data
         self._session.endpoint.json("PUT", self._file_route("file", path), content)
 
     def get_file(self, path: str | os.PathLike[str]) -> bytes:
-        endpoint = self._session.endpoint
-        with endpoint.request("GET", self._file_route("file", path)) as response:
-            return endpoint.read(response)
+        return self._session.endpoint.download(self._file_route("file", path))
 
     def list_files(self, path: str | os.PathLike[str] = "/tmp") -> list[str]:
         route = self._file_route("files", path)
@@ -224,7 +225,10 @@ class Sandbox:
         return self
 
     def _file_route(self, name: str, path: str | os.PathLike[str]) -> str:
-        return self._session.route(f"{name}?path={quote(os.fsencode(path))}")
+        try:
+            return self._session.route(f"{name}?path={quote(os.fsencode(path))}")
+        except UnicodeError:
+            raise FileError(f"{path!r} is not a plain path", errno.EINVAL) from None
 
 
 def _changes(answer: dict[str, Any]) -> list[Change]:
