@@ -13,7 +13,7 @@ from fumehood.sandbox.api.sandbox import session_of
 from fumehood.sandbox.workspace import git_config
 from fumehood.sandbox.workspace.opening import open_workspace
 from tests.sandbox.support import COMMAND
-from tests.sandbox.workspace.projects import contents, git, sh, write
+from tests.sandbox.workspace.projects import contents, git, repository, sh, write
 
 
 def kinds(changes):
@@ -282,3 +282,20 @@ def test_a_configuration_is_read_as_git_reads_it(tmp_path, text):
         listed = git(tmp_path, "config", "--file", "config", "--list").splitlines()
         assert [e if "=" in e else f"{e}=true" for e in listed] == ["=".join(e) for e in entries]
     assert whole
+
+
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+@pytest.mark.parametrize("version", ["2", "4"])
+def test_of_gits_index_only_what_is_staged_counts(native, tmp_path, monkeypatch, hashes, version):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", hashes)
+    project = repository(tmp_path / "project", dict.fromkeys(["a/b", "a/" + "c" * 200, "d"], "1"))
+    git(project, "update-index", "--index-version", version)
+    box = native(workspace=project, review=True)
+    sh(box, "echo 2 > d; git commit -qam second")
+    os.utime(project / "a/b", (1, 1))
+    git(project, "status")
+    box.apply()
+    sh(box, "git rm -q d")
+    git(project, "update-index", "--chmod=+x", "a/b")
+    with pytest.raises(SandboxError, match="index changed on the host"):
+        box.apply()

@@ -3,15 +3,13 @@
 import hashlib
 import os
 import stat
-import struct
 from typing import NamedTuple
 
+from fumehood.sandbox.workspace import git_index
 from fumehood.sandbox.workspace.paths import OPEN_FILE, parent_of
 
 # The change time cannot be set, so a file with the same stamp has not been touched.
 Stamp = tuple[int, int, int]
-_INDEX_ENTRY, _INDEX_TIMES = 62, 24
-_EXTENDED_ENTRY = 0x4000
 
 
 class Version(NamedTuple):
@@ -25,8 +23,9 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def digest_of(path: str, data: bytes) -> str:
-    if path.endswith("/index") and data.startswith(b"DIRC"):
-        data = _staged(data)
+    if path.endswith("/index") and (entries := git_index.entries(data)):
+        # What git has staged, less the file times that every `git status` writes anew.
+        data = b"".join(each.staged + each.name + b"\0" for each in entries)
     return hashlib.sha256(data).hexdigest()
 
 
@@ -63,23 +62,3 @@ def holds(path: str, status: os.stat_result | None, version: Version | None) -> 
     if stamp_of(status) == version.stamp:
         return True
     return version.digest is not None and version_of(path, status).digest == version.digest
-
-
-def _staged(index: bytes) -> bytes:
-    """What git's index has staged, less the file times that every `git status` writes anew."""
-    try:
-        form, count = struct.unpack_from(">II", index, 4)
-        entries, start = [], 12
-        for _ in range(count if form in (2, 3) else 0):
-            (flags,) = struct.unpack_from(">H", index, start + _INDEX_ENTRY - 2)
-            name = start + _INDEX_ENTRY + (2 if flags & _EXTENDED_ENTRY else 0)
-            end = index.index(b"\0", name)
-            if min(end - name, 0xFFF) != flags & 0xFFF:  # Its hashes are not SHA-1's length.
-                return index
-            mode = start + _INDEX_TIMES
-            entries.append(index[mode : mode + 4] + index[start + 40 : end + 1])
-            start += (end - start + 8) & ~7
-    except (struct.error, ValueError):
-        return index
-    # A split index keeps most of its entries in another file.
-    return b"".join(entries) if entries and index[start : start + 4] != b"link" else index
