@@ -317,3 +317,21 @@ def test_a_command_that_is_terminated_is_swept_or_saved(project, flags, number):
         assert ("git apply" if flags else "was set aside") in process.stderr.read()
     assert process.returncode == 128 + number
     assert not any((project / each).exists() for each in ("docs/.envrc", ".envrc"))
+
+
+@pytest.mark.parametrize("review", [False, True])
+def test_a_hidden_file_that_git_tracks_is_reported_with_the_remedy(native, project, review):
+    repository(project / "inner", {"key": "1"})
+    git(project, "update-index", "--index-version", "4")
+    settings = {"workspace": project, "review": review, "hide": ["docs", "main.py", "inner/key"]}
+    assert "git tracks docs/a.txt and 2 more" in sh(native(**settings), "true").reason
+    git(project, "update-index", "--skip-worktree", "docs/a.txt", "main.py")
+    git(project / "inner", "update-index", "--skip-worktree", "key")
+    result = sh(native(**settings), "git status --short -uno; git -C inner status --short")
+    assert (result.stdout, result.reason) == ("", None)
+
+
+def test_a_hidden_file_may_have_any_name(native, project):
+    write(project, dict.fromkeys(["\udcff.pem", "a\nb.pem", "a", "b.pem.txt"], "SECRET"))
+    box = native(workspace=project, hide=["*.pem"])
+    assert sh(box, "cat *.pem; git status --short").stdout == "?? a\n?? b.pem.txt\n"

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 
 from fumehood.sandbox.policy.mounts import within
-from fumehood.sandbox.workspace import git_config
+from fumehood.sandbox.workspace import git_config, git_index, versions
 from fumehood.sandbox.workspace.git_config import Entry
 from fumehood.sandbox.workspace.paths import and_parents, holder, read_settings
 from fumehood.sandbox.workspace.scan import Found
@@ -69,6 +70,18 @@ def has_unseen_tree(folder: str, roots: Collection[str], hidden: Collection[str]
         return False
     back = os.path.realpath(back)
     return os.path.isfile(back) and bool(holder(back, hidden) or not holder(back, roots))
+
+
+def tracked(hidden: Collection[str], workspace: str) -> list[str]:
+    """The hidden files that the guest's git would take for changed, since an index has them."""
+    parents = {each for path in hidden for each in and_parents(os.path.dirname(path))}
+    found = []
+    for top in (each for each in parents if within(each, workspace) and not holder(each, hidden)):
+        if (folder := folder_of(top)) and not holder(folder, hidden):
+            with suppress(OSError):
+                listed = git_index.entries(versions.read(f"{folder}/index"))
+                found += [f"{top}/{os.fsdecode(e.name)}" for e in listed if not e.skips_worktree]
+    return sorted({path for path in found if holder(path, hidden)})
 
 
 def is_paired(folder: str, copy: str) -> bool:

@@ -31,6 +31,13 @@ class Workspace:
             for pattern in policy.hide
             if not self.rules.matches(pattern)
         ]
+        if policy.hide and (tracked := git.tracked(self.rules.hidden(), self.rules.top)):
+            more = f" and {len(tracked) - 1} more" if tracked[1:] else ""
+            self.notices.append(
+                f"hide: git tracks {os.path.relpath(tracked[0], self.rules.top)}{more}, which the "
+                "guest can read in its history, and may commit as empty or deleted. To keep a "
+                "file out of its commits, run git update-index --skip-worktree FILE"
+            )
 
     def on_disk(self, path: str) -> str:
         """Where the host has the file that the guest sees at `path`."""
@@ -88,7 +95,7 @@ class Workspace:
     def _git_settings(self) -> dict[str, str]:
         """By name, files for the guest's /etc."""
         ignored = (os.path.relpath(each, self.rules.top) for each in self._not_the_projects())
-        lines = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", each) for each in sorted(ignored)]
+        lines = [_ignore_rule(each) for each in sorted(ignored)]
         settings = [*git.identity(), ("core.excludesfile", "/etc/gitignore")]
         # Owners differ in the sandbox, and inodes in a copy. git would take every file for changed,
         # and `git reset --hard` would try to write the protected ones anew.
@@ -97,6 +104,12 @@ class Workspace:
         expiries = ("worktreepruneexpire", "reflogexpire", "reflogexpireunreachable")
         settings += [(f"gc.{name}", "never") for name in expiries]
         return {"gitconfig": git_config.render(settings), "gitignore": "\n".join([*lines, ""])}
+
+
+def _ignore_rule(path: str) -> str:
+    """A line's end, or a byte that is not UTF-8, becomes a pattern for any unprintable byte."""
+    escaped = re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)
+    return "/" + re.sub("[\r\n\udc80-\udcff]", "[! -~]", escaped)
 
 
 def failure(verb: str, error: OSError) -> SandboxError:
