@@ -146,18 +146,17 @@ def _summary(changes: list[Change]) -> list[str]:
 
 
 def _show_diff(copy: Review, found: list[tuple[Change, Step]]) -> None:
-    for change, step in found:
-        if _bulk_folder(change):
+    shown = [each for each in found if not _bulk_folder(each[0])]
+    for path, old, new in copy.sides(shown, for_git=False):
+        if not patch.is_text(old, new):
+            kind = "deleted" if not new else "changed" if old else "added"
+            _say(f"{path}: a binary or large file is {kind}")
             continue
-        for path, old, new in copy.sides(change, step):
-            if not patch.is_text(old, new):
-                _say(f"{path}: a binary or large file is {change.kind}")
-                continue
-            for raw in patch.diff(path, old, new).split(b"\n")[:-1]:
-                line = neutralise(raw.decode(errors="backslashreplace").removesuffix("\r"))
-                if (colour := _COLOURS.get(line[:1])) and not os.environ.get("NO_COLOR"):
-                    line = f"\x1b[{colour}m{line}\x1b[0m"
-                os.write(2, f"{line}\n".encode())
+        for raw in patch.diff(path, old, new).split(b"\n")[:-1]:
+            line = neutralise(raw.decode(errors="backslashreplace").removesuffix("\r"))
+            if (colour := _COLOURS.get(line[:1])) and not os.environ.get("NO_COLOR"):
+                line = f"\x1b[{colour}m{line}\x1b[0m"
+            os.write(2, f"{line}\n".encode())
 
 
 def _agrees(question: str) -> bool:
@@ -189,14 +188,18 @@ def _save_patch(copy: Review, found: list[tuple[Change, Step]]) -> str | None:
     top = copy.rules.top
     outer = None if git.folder_of(top) else git.enclosing_tree(top)
     prefix = f"{os.path.relpath(top, outer)}/" if outer else ""
+    hash_name = git.hash_name(outer or top)
+    wanted.sort(key=lambda each: each[0].kind != "deleted")
     name = re.sub(r"[^\w.-]", "_", os.path.basename(top))[:100]
     name += f"-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.patch"
     path = os.path.join(private_cache("patches"), name)
     try:
         with open(path, "xb") as file:
-            for change, step in sorted(wanted, key=lambda each: each[0].kind != "deleted"):
-                for changed, old, new in copy.sides(change, step):
-                    file.write(patch.diff(prefix + changed, old, new))
+            for changed, old, new in copy.sides(wanted, for_git=True):
+                file.write(patch.diff(prefix + changed, old, new, hash_name))
+        if not os.path.getsize(path):  # git refuses an empty patch.
+            os.unlink(path)
+            return None
     except OSError as error:
         raise FumehoodError(f"cannot save the patch {path}: {error.strerror}") from None
     return path

@@ -299,3 +299,44 @@ def test_of_gits_index_only_what_is_staged_counts(native, tmp_path, monkeypatch,
     git(project, "update-index", "--chmod=+x", "a/b")
     with pytest.raises(SandboxError, match="index changed on the host"):
         box.apply()
+
+
+@pytest.mark.parametrize(
+    ("guest", "host", "path"),
+    [
+        ("echo g > main.py", "echo h > main.py", "main.py.from-guest"),
+        ("echo g > main.py", "echo g > main.py", "main.py"),
+        ("echo g > new", "touch new new.from-guest", "new.from-guest.from-guest"),
+        ("mkdir new; echo g > new/a", "touch new", "new.from-guest/a"),
+        ("echo g > docs/b", "mv docs other; ln -s other docs", "docs.from-guest/b"),
+        ("rm main.py; mkdir main.py; echo g > main.py/a", "echo > main.py", "main.py.from-guest/a"),
+        ("rm -r docs; echo g > docs", "echo h > docs/a.txt", "docs.from-guest"),
+        ("rm -r docs; echo g > docs", "mkdir docs/empty", "docs.from-guest"),
+    ],
+)
+def test_the_patch_applies_whatever_the_host_has_done(project, guest, host, path):
+    review = open_workspace(Policy(workspace=project, review=True))
+    subprocess.run(f"{guest}; touch z", shell=True, cwd=review.on_disk(str(project)))
+    subprocess.run(host, shell=True, cwd=project)
+    before = contents(project)
+    git(project, "apply", patch := _save_patch(review, review.differences()))
+    os.unlink(patch)
+    review.close()
+    added = {name for name, each in contents(project).items() if each and name not in before}
+    assert added | {path} == {path, "z"} and (project / path).read_text() == "g\n"
+
+
+def test_a_binary_patch_applies_in_a_sha256_repository(tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    project = repository(tmp_path / "project", {"old": "\0a"})
+    review = open_workspace(Policy(workspace=project, review=True))
+    write(tmp_path / review.on_disk(str(project)), {"old": "\0b", "new": "\0c"})
+    git(project, "apply", patch := _save_patch(review, review.differences()))
+    os.unlink(patch)
+    review.close()
+    assert (project / "old").read_text() + (project / "new").read_text() == "\0b\0c"
+
+
+def test_no_patch_is_saved_that_would_be_empty(project):
+    done = subprocess.run(command(project, "chmod 600 main.py", "--json"), capture_output=True)
+    assert json.loads(done.stdout)["patch"] is None

@@ -37,7 +37,7 @@ def conflicts(steps: Collection[Step]) -> list[str]:
         status = status_of(step.path)
         if holds(step.path, status, step.new):
             continue
-        if not holds(step.path, status, step.old) or not _has_room(step, going):
+        if not holds(step.path, status, step.old) or not has_room(step, going):
             found.append(step.path)
     return found
 
@@ -69,7 +69,8 @@ def _turn(step: Step, replaced: Collection[str]) -> tuple[int, int]:
     return (3 if "/.git/" in step.path and "/objects/" not in step.path else 0), depth
 
 
-def _has_room(step: Step, going: Collection[str]) -> bool:
+def has_room(step: Step, going: Collection[str]) -> bool:
+    """Whether nothing is in its way on the host, but the files and links that are `going`."""
     if step.new is None:
         return True
     for parent in and_parents(os.path.dirname(step.path)):

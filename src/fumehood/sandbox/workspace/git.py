@@ -97,6 +97,13 @@ def enclosing_tree(workspace: str) -> str | None:
     return next((each for each in and_parents(os.path.dirname(workspace)) if folder_of(each)), None)
 
 
+def hash_name(top: str) -> str:
+    """The hash that names the objects of the working tree at `top`."""
+    folder = folder_of(top)
+    config = entries(f"{common_folder(folder)}/config") if folder else []
+    return "sha256" if ("extensions.objectformat", "sha256") in config else "sha1"
+
+
 def entries(path: str) -> list[Entry]:
     return git_config.parse(read_settings(path) or "")[0]
 

@@ -23,10 +23,10 @@ def is_text(*sides: Side | None) -> bool:
     return all(len(e.data) <= _LARGEST_TEXT and b"\0" not in e.data for e in sides if e)
 
 
-def diff(path: str, old: Side | None, new: Side | None) -> bytes:
-    """None stands for no file."""
+def diff(path: str, old: Side | None, new: Side | None, hash_name: str = "sha1") -> bytes:
+    """None stands for no file. git takes a binary change only with its repository's hash."""
     if old and new and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-        return diff(path, old, None) + diff(path, None, new)
+        return diff(path, old, None, hash_name) + diff(path, None, new, hash_name)
     a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     before, after = (each.data if each else b"" for each in (old, new))
     lines = [b"diff --git %s %s\n" % (a, b)]
@@ -46,7 +46,8 @@ def diff(path: str, old: Side | None, new: Side | None) -> bytes:
                 line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
             )
     elif before != after:
-        lines += [b"index %s..%s\nGIT binary patch\n" % (_blob(old), _blob(new)), *_literal(after)]
+        blobs = _blob(old, hash_name), _blob(new, hash_name)
+        lines += [b"index %s..%s\nGIT binary patch\n" % blobs, *_literal(after)]
     return b"".join(lines)
 
 
@@ -54,11 +55,10 @@ def _mode(side: Side) -> int:
     return 0o120000 if stat.S_ISLNK(side.mode) else 0o100755 if side.mode & 0o100 else 0o100644
 
 
-def _blob(side: Side | None) -> bytes:
-    if side is None:
-        return b"0" * 40
-    data = b"blob %d\0" % len(side.data) + side.data
-    return hashlib.sha1(data, usedforsecurity=False).hexdigest().encode()
+def _blob(side: Side | None, hash_name: str) -> bytes:
+    data = b"blob %d\0" % len(side.data) + side.data if side else b""
+    digest = hashlib.new(hash_name, data, usedforsecurity=False).hexdigest().encode()
+    return digest if side else b"0" * len(digest)
 
 
 def _literal(data: bytes) -> Iterator[bytes]:

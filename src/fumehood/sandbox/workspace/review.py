@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
 
 _MOST_NAMED = 5
+_FROM_GUEST = ".from-guest"
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
 
@@ -80,18 +81,36 @@ class Review(Workspace):
         """A folder that comes or goes with its files has no change of its own."""
         return self._classify(self._steps())
 
-    def sides(self, change: Change, step: Step) -> Iterator[tuple[str, Side | None, Side | None]]:
-        """For a diff: a path, and the file before and after.
+    def sides(
+        self, found: Collection[tuple[Change, Step]], *, for_git: bool
+    ) -> Iterator[tuple[str, Side | None, Side | None]]:
+        """For a diff of these changes: each path, and the file before and after.
 
-        If the host has changed the file too, a diff would undo that. The guest's version then
-        becomes a new file beside it.
+        Where the host has changed the file too, a diff would undo that. The guest's version then
+        gets a new name beside it. `for_git`, so does one that `git apply` would find no room for.
         """
-        old, new = (None if is_folder(each) else each for each in (step.old, step.new))
-        after = new and Side(new.mode, read(self.on_disk(step.path)))
-        if not holds(step.path, status_of(step.path), step.old):
-            yield from [(f"{change.path}.from-guest", None, after)] if after else ()
-        elif old or new:
-            yield change.path, old and Side(old.mode, read(step.path)), after
+        current = {step for _, step in found if holds(step.path, status_of(step.path), step.old)}
+        going = {step.path for step in current if step.old and not is_folder(step.old)}
+        for change, step in found:
+            old, new = (None if is_folder(each) else each for each in (step.old, step.new))
+            after = new and Side(new.mode, read(self.on_disk(step.path)))
+            is_blocked = (
+                for_git and new and (not apply.has_room(step, going) or _has_empty_folder(step))
+            )
+            if step in current and not is_blocked:
+                if old or new:
+                    yield change.path, old and Side(old.mode, read(step.path)), after
+            elif after and not holds(step.path, status_of(step.path), new):
+                yield os.path.relpath(self._beside(step.path), self.rules.top), None, after
+
+    def _beside(self, path: str) -> str:
+        """A free name for it, or for the folder above it where the host has a file or a link."""
+        nearest = next(each for each in and_parents(path) if status_of(each))
+        name = path if os.path.isdir(nearest) and not os.path.islink(nearest) else nearest
+        rest, name = path.removeprefix(name), name + _FROM_GUEST
+        while os.path.lexists(name) or os.path.lexists(self.on_disk(name)):
+            name += _FROM_GUEST
+        return name + rest
 
     def apply(
         self,
@@ -189,6 +208,12 @@ class Review(Workspace):
                         yield f"{folder}/{entry.name}", status
                     if stat.S_ISDIR(status.st_mode):
                         left.append(f"{folder}/{entry.name}")
+
+
+def _has_empty_folder(step: Step) -> bool:
+    """No patch can remove one, and so none can put a file in place of the folder above it."""
+    below = os.walk(step.path) if is_folder(step.old) else ()
+    return any(folder != step.path and not (inner or files) for folder, inner, files in below)
 
 
 def _is_same(path: str, old: Version, new: Version) -> bool:
