@@ -48,7 +48,8 @@ def see_through(session: Session, run: Callable[[], Result], *, as_json: bool) -
                 _say(f"fumehood: {notices}")
             if session.policy.review:
                 with review_of(session) as copy:
-                    _tell_of_patch(_save_patch(copy, copy.differences()))
+                    found = copy.differences()
+                    _tell_of_patch(_save_patch(copy, found), found)
             raise
 
 
@@ -97,16 +98,16 @@ def _review(session: Session, result: Result, as_json: bool) -> int:
     if as_json:
         document = result.to_dict() | {"changes": [vars(each) for each in changes], "patch": saved}
         relay("stdout", json.dumps(document).encode() + b"\n")
-    elif saved:
-        _tell_of_patch(saved)
-        if any(".git" in change.path.split("/") for change in changes):
-            _say("fumehood: a patch holds files, but no commits")
+    else:
+        _tell_of_patch(saved, found)
     return result.exit_code
 
 
-def _tell_of_patch(path: str | None) -> None:
+def _tell_of_patch(path: str | None, found: list[tuple[Change, Step]]) -> None:
     if path:
         _say(f"fumehood: saved as a patch. In the workspace, run: git apply {shlex.quote(path)}")
+    if any(".git" in change.path.split("/") and not change.protected for change, _ in found):
+        _say("fumehood: the changes in .git are discarded: a patch holds no commits or stashes")
 
 
 def _say(*lines: str) -> None:

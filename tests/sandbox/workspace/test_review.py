@@ -340,3 +340,9 @@ def test_a_binary_patch_applies_in_a_sha256_repository(tmp_path, monkeypatch):
 def test_no_patch_is_saved_that_would_be_empty(project):
     done = subprocess.run(command(project, "chmod 600 main.py", "--json"), capture_output=True)
     assert json.loads(done.stdout)["patch"] is None
+
+
+def test_the_command_says_that_commits_are_discarded_even_with_no_patch(project):
+    script = "git switch -qc other; echo 2 > main.py; git commit -qam second; git switch -q main"
+    done = subprocess.run(command(project, script), input="", capture_output=True, text=True)
+    assert "changes in .git are discarded" in done.stderr and "git apply" not in done.stderr
