@@ -13,6 +13,8 @@ from fumehood.sandbox.api.sandbox import session_of
 from fumehood.sandbox.workspace import git_config
 from fumehood.sandbox.workspace.opening import open_workspace
 from tests.sandbox.support import COMMAND
+from tests.sandbox.users import script as python_script
+from tests.sandbox.users import user_named
 from tests.sandbox.workspace.projects import contents, git, repository, sh, write
 
 
@@ -346,3 +348,34 @@ def test_the_command_says_that_commits_are_discarded_even_with_no_patch(project)
     script = "git switch -qc other; echo 2 > main.py; git commit -qam second; git switch -q main"
     done = subprocess.run(command(project, script), input="", capture_output=True, text=True)
     assert "changes in .git are discarded" in done.stderr and "git apply" not in done.stderr
+
+
+def test_apply_keeps_the_order_of_writing_and_a_private_folder(native, project):
+    box = native(workspace=project, review=True)
+    sh(
+        box,
+        "mkdir -m 700 out; touch -d 2001-01-01 out/main; echo 2 > main.py; touch -d 2002-01-01 z",
+    )
+    box.apply()
+    times = [(project / name).stat().st_mtime_ns for name in ("out/main", "z", "main.py")]
+    assert times == sorted(set(times)) and times[0] > (project / "docs/a.txt").stat().st_mtime_ns
+    assert (project / "out").stat().st_mode & 0o777 == 0o700
+
+
+def test_apply_writes_nothing_if_a_folder_is_read_only():
+    code = """
+        import os
+        from fumehood import SandboxError
+        os.makedirs("project/locked", 0o555)
+        with Sandbox(Policy(workspace="project", review=True), tier="native") as box:
+            box.exec(["touch", "first", "locked/new"])
+            try:
+                box.apply()
+            except SandboxError as error:
+                print(error, os.listdir("project"))
+            os.chmod("project/locked", 0o755)
+            print(len(box.apply()))
+    """
+    with user_named("ordinary") as user:
+        said = user.run(python_script(code)).stdout
+    assert said.endswith("/locked is read-only on the host ['locked']\n2\n")

@@ -8,6 +8,7 @@ an apply that was killed is finished.
 import errno
 import os
 import stat
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -42,21 +43,43 @@ def conflicts(steps: Collection[Step]) -> list[str]:
     return found
 
 
+def read_only_folder(steps: Collection[Step]) -> str | None:
+    """A folder of the host's in which a step would fail, as in Go's cache of modules."""
+    for folder in sorted({os.path.dirname(step.path) for step in steps}):
+        status = status_of(folder)
+        if status and stat.S_ISDIR(status.st_mode) and not os.access(folder, os.W_OK):
+            return folder
+    return None
+
+
 def take(steps: Collection[Step], copy: str, scratch_name: str) -> Iterator[Step]:
     """Yields each step once it holds, and passes over one that the host has overtaken.
 
     The guest's version of a path is at `copy` + that path.
     """
     replaced = {s.path for s in steps if s.old and s.new and is_folder(s.old) != is_folder(s.new)}
+    times = _times(steps, copy)
     for step in sorted(steps, key=lambda each: _turn(each, replaced)):
         with suppress(FileNotFoundError, NotADirectoryError), parent_of(step.path) as (folder, _):
             os.unlink(scratch_name, dir_fd=folder)  # Of an apply that was killed.
         status = status_of(step.path)
         is_half_done = step.path in replaced and status is None
         if holds(step.path, status, step.new) or (
-            (is_half_done or holds(step.path, status, step.old)) and _take(step, copy, scratch_name)
+            (is_half_done or holds(step.path, status, step.old))
+            and _take(step, copy, scratch_name, times)
         ):
             yield step
+
+
+def _times(steps: Collection[Step], copy: str) -> dict[str, int]:
+    """By path, a time of writing: about now, but in the guest's order, which `make` goes by.
+
+    The guest's own times would be older than what the host has built meanwhile.
+    """
+    written = {s.path: e.st_mtime_ns for s in steps if s.new and (e := status_of(copy + s.path))}
+    now, newest_first = time.time_ns(), sorted(set(written.values()), reverse=True)
+    moved = {each: now - 1000 * rank for rank, each in enumerate(newest_first)}
+    return {path: moved[each] for path, each in written.items()}
 
 
 def _turn(step: Step, replaced: Collection[str]) -> tuple[int, int]:
@@ -86,11 +109,14 @@ def has_room(step: Step, going: Collection[str]) -> bool:
     return True
 
 
-def _take(step: Step, copy: str, scratch_name: str) -> bool:
+def _take(step: Step, copy: str, scratch_name: str, times: dict[str, int]) -> bool:
     with parent_of(step.path, create=step.new is not None) as (folder, name):
         if step.new and not is_folder(step.new):
             try:
                 _stage(step, copy + step.path, folder, scratch_name)
+                written = times[step.path], times[step.path]
+                with suppress(OSError):  # Some shared folders refuse.
+                    os.utime(scratch_name, ns=written, dir_fd=folder, follow_symlinks=False)
                 status = status_of(step.path)  # Again, as a large file takes its time.
                 if status and not holds(step.path, status, step.old):
                     return False
@@ -106,7 +132,7 @@ def _take(step: Step, copy: str, scratch_name: str) -> bool:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=folder)
         if step.new:
-            os.mkdir(name, dir_fd=folder)
+            os.mkdir(name, step.new.mode & 0o777 | stat.S_IRWXU, dir_fd=folder)
         return True
 
 

@@ -129,6 +129,8 @@ class Review(Workspace):
         try:
             if clashes := apply.conflicts(steps):
                 raise SandboxError(f"nothing was applied: {self._changed_on_host(clashes)}")
+            if folder := apply.read_only_folder(steps):
+                raise SandboxError(f"nothing was applied: {folder} is read-only on the host")
             before([change for change, _ in chosen])
             self._store.apply(self.rules.top, steps, done)
         except OSError as error:
