@@ -33,6 +33,20 @@ def team(tmp_path_factory):
         assert "Traceback" not in ann.errors()
 
 
+def test_waiting_for_a_job_is_a_use_of_its_session(team):
+    ann, _ = team
+
+    def last_use():
+        (found,) = client.sessions({"test": "waiting"}, **ann.where)
+        return found.age - found.idle  # As seconds since it was opened.
+
+    with client.Sandbox(tier="native", labels={"test": "waiting"}, **ann.where) as box:
+        job = box.start(["sleep", "600"])
+        before = last_use()
+        assert ann.http.get(f"/v1/sessions/{box.id}/jobs/{job.id}?wait=2").json()["running"]
+        wait_until(lambda: last_use() > before + 1)
+
+
 def test_no_route_leads_to_another_users_job_or_connection(team):
     ann, bob = team
     paths = ann.http.get("/openapi.json").json()["paths"]

@@ -88,6 +88,8 @@ class BackgroundJobs:
             if output not in held.watchers or held.watchers[output].done():
                 held.watchers[output] = in_thread(lambda: job._has_news(_WATCH_SECONDS, output))
             await asyncio.wait([held.watchers[output]], timeout=left)
+            if session := self._service.sessions.get(held.session):
+                session.touch()  # A wait can be longer than the idle timeout.
 
     def let_go(self, held: HeldJob) -> None:
         held.wanted = False
