@@ -379,3 +379,11 @@ def test_apply_writes_nothing_if_a_folder_is_read_only():
     with user_named("ordinary") as user:
         said = user.run(python_script(code)).stdout
     assert said.endswith("/locked is read-only on the host ['locked']\n2\n")
+
+
+def test_a_runaway_tree_of_folders_costs_no_other_work(native, project):
+    box = native(workspace=project, review=True)
+    box.run("import os\nfor _ in range(30): os.mkdir('x' * 200); os.chdir('x' * 200)")
+    sh(box, "echo 2 > main.py")
+    assert [each.protected for each in box.changes()] == [False, True]
+    assert kinds(box.apply()) == {"main.py": "changed"}

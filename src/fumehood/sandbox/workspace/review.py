@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fumehood.sandbox.policy.model import Policy
 
 _MOST_NAMED = 5
+_LONGEST_FOLDER = 3500  # Linux takes a path of 4,095 bytes, and two more names must fit.
 _FROM_GUEST = ".from-guest"
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
@@ -156,6 +157,8 @@ class Review(Workspace):
     def _classify(self, steps: list[Step]) -> list[tuple[Change, Step]]:
         try:
             held = danger.protected(self.rules, self._prefix, steps, self._hidden)
+            deep = (s.path for s in steps if is_folder(s.new) and self._is_too_deep(s.path))
+            held |= dict.fromkeys(deep, "its path is too long for its content to be read")
             parents = {os.path.dirname(step.path) for step in steps}
             found = []
             for step in steps:
@@ -205,11 +208,16 @@ class Review(Workspace):
                 sweep.unlock(self.on_disk(folder))
             with os.scandir(self.on_disk(folder)) as entries:
                 for entry in entries:
-                    status = entry.stat(follow_symlinks=False)
+                    path, status = f"{folder}/{entry.name}", entry.stat(follow_symlinks=False)
                     if stat.S_IFMT(status.st_mode) in _KINDS:
-                        yield f"{folder}/{entry.name}", status
-                    if stat.S_ISDIR(status.st_mode):
-                        left.append(f"{folder}/{entry.name}")
+                        yield path, status
+                    if stat.S_ISDIR(status.st_mode) and not self._is_too_deep(path):
+                        left.append(path)
+
+    def _is_too_deep(self, folder: str) -> bool:
+        """A new folder that we do not enter, since an error there would cost all the other work."""
+        is_new = folder not in self._copy.originals
+        return is_new and len(os.fsencode(self.on_disk(folder))) > _LONGEST_FOLDER
 
 
 def _has_empty_folder(step: Step) -> bool:
