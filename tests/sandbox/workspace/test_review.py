@@ -387,3 +387,9 @@ def test_a_runaway_tree_of_folders_costs_no_other_work(native, project):
     sh(box, "echo 2 > main.py")
     assert [each.protected for each in box.changes()] == [False, True]
     assert kinds(box.apply()) == {"main.py": "changed"}
+
+
+def test_bytecode_and_lists_of_dependencies_are_marked(native, project):
+    box = native(workspace=project, review=True)
+    sh(box, "touch json.pyc package-lock.json pytest.ini requirements.txt notes.txt")
+    assert [each.path for each in box.changes() if not each.danger] == ["notes.txt"]

@@ -35,6 +35,9 @@ _MARKED = {
     **dict.fromkeys(("makefile", "gnumakefile", "justfile", "cmakelists.txt", "build.rs"), _BUILD),
     **dict.fromkeys(("package.json", "setup.py", "pyproject.toml", "conftest.py"), _BUILD),
     **dict.fromkeys(("tox.ini", "noxfile.py", "dockerfile", "build.gradle", "pom.xml"), _BUILD),
+    **dict.fromkeys(("setup.cfg", "pytest.ini", "build.gradle.kts"), _BUILD),
+    **dict.fromkeys(("requirements.txt", "uv.lock", "poetry.lock", "cargo.toml"), _TOOLS),
+    **dict.fromkeys(("package-lock.json", "yarn.lock", "pnpm-lock.yaml", "go.mod"), _TOOLS),
     **dict.fromkeys((".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs", ".cargo"), _TOOLS),
     **dict.fromkeys((".gitmodules", ".gitattributes", ".lfsconfig", "uv.toml", ".env"), _TOOLS),
     **dict.fromkeys((".github", ".gitlab-ci.yml", ".circleci", "jenkinsfile"), "CI may run it"),
@@ -55,4 +58,6 @@ def why_marked(path: str) -> str | None:
     parts = path.casefold().split("/")
     if any(part in INSTALLED for part in parts):
         return "it is an installed package's, which the project runs"
+    if parts[-1].endswith(".pyc"):  # Beside the sources, it is a module of its own.
+        return _MARKED["__pycache__"]
     return next((_MARKED[part] for part in parts if part in _MARKED), None)
