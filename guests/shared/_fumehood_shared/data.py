@@ -10,6 +10,8 @@ import re
 _DEEPEST = 100
 # Python refuses to convert an integer of over 4,300 digits to decimal text, or back.
 _LONGEST_PLAIN_INTEGER_BITS = 13_000
+# A program may lift that limit for itself, but the supervisor keeps it.
+_LONG_DECIMAL = re.compile(r"[:,\[]-?\d{4300}")
 # The end of a key that JSON may have made of a number, a flag or None.
 _MAY_HAVE_CLASHED = re.compile(r'":(?:(?<=\d":)|(?<=(?:rue|lse|ull|NaN|ity)":))')
 
@@ -65,7 +67,7 @@ def as_arguments(value):
     """`value` ready to `encode`, and its size then. Raises for what a tool cannot take."""
     try:
         text = encode(value)
-        if not _MAY_HAVE_CLASHED.search(text):
+        if not (_MAY_HAVE_CLASHED.search(text) or _LONG_DECIMAL.search(text)):
             return value, len(text)
     except (TypeError, ValueError):
         pass  # It is more than plain data, so it takes the slow way.

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import _json
 import binascii
+import sys
 
 from fumehood._base.startup import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 DEEPEST = 128
 DEEPEST_SENT = 400  # Within the usual limit on recursion.
+_LONGEST_DECIMAL = 4300  # Python's usual limit, in digits.
 _LONGEST_DECIMAL_BITS = 14_280  # 4,299 digits.
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -26,9 +28,13 @@ def encode(value: object) -> bytes:
     """Raises `TypeError` or `ValueError` for what is not data."""
     try:
         try:
-            return _write(value)
-        except ValueError:  # A circle, or else a long integer.
-            return _write(_tag_long_integers(plain(value)))
+            data = _write(value)
+            # Our caller may have lifted the limit, which the reader keeps.
+            if 0 < sys.get_int_max_str_digits() <= _LONGEST_DECIMAL or len(data) < _LONGEST_DECIMAL:
+                return data
+        except ValueError:
+            pass  # A circle, or else a long integer.
+        return _write(_tag_long_integers(plain(value)))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

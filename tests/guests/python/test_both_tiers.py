@@ -3,6 +3,7 @@
 import math
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -14,7 +15,8 @@ from tests.waiting import PATIENCE
 def box(request):
     if request.param == "native" and not shutil.which("bwrap"):
         pytest.skip("bubblewrap is not installed")
-    with Sandbox(Policy(timeout=PATIENCE), tier=request.param) as each:
+    tools = {"negate": lambda number: -number}
+    with Sandbox(Policy(timeout=PATIENCE), tier=request.param, tools=tools) as each:
         yield each
 
 
@@ -51,6 +53,18 @@ def test_a_very_long_integer_crosses_in_both_directions(box):
     big = math.factorial(2000)
     result = box.run("import math; [math.factorial(2000), -n]", inputs={"n": big})
     assert bool(result.value == [big, -big])  # Without `bool`, a failure could not be printed.
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(0, 4300), (4300, 0), (9000, 4300), (4300, 9000)])
+def test_a_very_long_integer_crosses_when_one_side_has_lifted_pythons_limit(box, ours, theirs):
+    big, usual = math.factorial(2000), sys.get_int_max_str_digits()
+    box.run(f"import sys; sys.set_int_max_str_digits({theirs})")
+    sys.set_int_max_str_digits(ours)
+    try:
+        result = box.run("[n, negate(n), negate(number=-n)]", inputs={"n": big})
+    finally:
+        sys.set_int_max_str_digits(usual)
+    assert bool(result.value == [big, -big, big])
 
 
 def test_imports_follow_the_working_folder(box):
