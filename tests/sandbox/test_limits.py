@@ -146,6 +146,7 @@ def test_a_writable_mount_has_a_quota_that_is_named_approximate(tmp_path, code, 
     result = run(code, Policy(disk="1M", files=100, mounts=f"{tmp_path}:/out:rw"))
     assert (result.exit_code, result.stopped_by) == (137, limit)
     assert result.approximate == ["disk", "files"]
+    assert ("cannot be measured" in result.reason) == ("makedirs" in code)
 
 
 def test_a_mounts_quota_stops_a_guest_that_is_still_running(tmp_path):

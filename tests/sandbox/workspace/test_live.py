@@ -335,3 +335,15 @@ def test_a_hidden_file_may_have_any_name(native, project):
     write(project, dict.fromkeys(["\udcff.pem", "a\nb.pem", "a", "b.pem.txt"], "SECRET"))
     box = native(workspace=project, hide=["*.pem"])
     assert sh(box, "cat *.pem; git status --short").stdout == "?? a\n?? b.pem.txt\n"
+
+
+def test_the_users_name_need_not_be_utf_8(native, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".gitconfig").write_bytes(b"[user]\n\tname = Ren\xe9\n")
+    assert sh(native(workspace=project), "git config user.name").stdout_bytes == b"Ren\xe9\n"
+
+
+def test_a_folder_that_cannot_be_measured_is_named_as_the_cause(native, project):
+    result = native(workspace=project).exec(["mkdir", "-m", "0", "closed"])
+    assert result.stopped_by == "files"
+    assert "its owner cannot read" in result.reason

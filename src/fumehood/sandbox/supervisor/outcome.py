@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _DEADLINE, _CANCELLED, _ABORTED, _LIMIT = 124, 130, 134, 137
 _LONGEST_REASON = 300
+UNMEASURED = "unmeasured"  # In place of a limit's name. It counts as passing `files`.
 
 
 class RunOutcome(Record):
@@ -80,6 +81,10 @@ def timed_out(seconds: float) -> RunOutcome:
 
 
 def over_limit(policy: Policy, name: str) -> RunOutcome:
+    if name == UNMEASURED:
+        why = "a new folder that its owner cannot read, or that lies too deep, cannot be measured"
+        outcome = over_limit(policy, "files")
+        return outcome._with(reason=f"{outcome.reason}: {why}")
     if name == "cpu_time":
         return _stopped("timeout", _DEADLINE, name, policy._limit(name))
     status = name if name in ("memory", "output") else "error"

@@ -20,6 +20,7 @@ from bisect import bisect
 from fumehood._base import proc, tree
 from fumehood._base.startup import TYPE_CHECKING
 from fumehood.sandbox.errors import SandboxError
+from fumehood.sandbox.supervisor.outcome import UNMEASURED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterator
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 _ENTRIES_PER_LOOK = 256
 _MAY_LOOK_INSIDE = stat.S_IRUSR | stat.S_IXUSR
 _CLOCK_OF_FILES = 5  # CLOCK_REALTIME_COARSE
-# `hidden` counts folders that their owner may not read, which could hold anything.
-_KINDS = ("disk", "files", "hidden")
+# The last counts folders that their owner may not read, which could hold anything.
+_KINDS = ("disk", "files", UNMEASURED)
 _ABSENT = (0, 0, 0)
 
 
@@ -46,7 +47,7 @@ class Quota:
         sees_every_write: bool,
     ) -> None:
         """`processes` gives the guest's folders in /proc, whose counters may miss some writes."""
-        self._folders, self._processes, self._limits = folders, processes, limits | {"hidden": 0}
+        self._folders, self._processes, self._limits = folders, processes, limits | {UNMEASURED: 0}
         self._sees_every_write = sees_every_write
         self._used = dict.fromkeys(_KINDS, 0)  # As walks have measured it.
         self._suspected = dict.fromkeys(_KINDS, 0)  # What the counters have added since.
@@ -107,8 +108,7 @@ class Quota:
             self._walk = None
 
     def _passed(self) -> str | None:
-        over = [kind for kind, most in self._limits.items() if self._used[kind] > most]
-        return None if not over else "disk" if "disk" in over else "files"
+        return next((kind for kind in _KINDS if self._used[kind] > self._limits[kind]), None)
 
     def _in_doubt(self) -> bool:
         self._read_counters(count=True)
@@ -177,12 +177,12 @@ class Quota:
                 if not count % _ENTRIES_PER_LOOK:
                     yield
         except tree.TooDeep:
-            self._used["hidden"] = 1
+            self._used[UNMEASURED] = 1
             return
         if self._known is None and not still:
             # It may have missed a file that was being moved, which would later look new. The time
             # that it took has paid for a walk of a still guest, which this doubt brings about.
-            self._suspected["hidden"] = 1
+            self._suspected[UNMEASURED] = 1
             return
         known = self._known or {}
         # A moving guest can keep a folder ahead of the walk, so only a still one's files are gone.
@@ -232,7 +232,7 @@ class Quota:
                 finally:
                     os.close(folder)
             except (FileNotFoundError, PermissionError):
-                pass  # The host has removed it, or it has just been counted as hidden.
+                pass  # The host has removed it, or it has just been counted as unmeasured.
             except OSError as error:
                 raise SandboxError(f"cannot measure {path}: {error.strerror}") from None
 

@@ -114,7 +114,7 @@ def _stage_made_up(spec: NativeSpec) -> None:
     """On a mount of its own, which stays writable here: the supervisor keeps some files current."""
     os.mkdir("made-up")
     namespaces.attach(namespaces.new_tmpfs(size=1 << 26, files=4096, executable=True), "made-up")
-    files = {path: text.encode() for path, text in spec.made_up.items()}
+    files = {path: os.fsencode(text) for path, text in spec.made_up.items()}
     files[f"{MADE_UP_PROC}/{procfs.EMPTY_FILE}"] = b""
     for path in spec.copied:
         try:
