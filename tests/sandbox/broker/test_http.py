@@ -182,7 +182,14 @@ def test_an_endless_response_is_cut_off(server):
 
 
 @pytest.mark.parametrize(
-    "response", [b"", b"nonsense\r\n", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nshort"]
+    "response",
+    [
+        *(b"", b"nonsense\r\n", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nshort"),
+        b"HTTP/1.1 200 OK\r\nContent-Le",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
+        pytest.param(b"HTTP/1.1 200 OK\r\n" + b"A: b\r\n" * 50_000 + b"\r\n", id="endless"),
+    ],
 )
 def test_a_broken_response_is_the_guests_error(server, response):
     server.routes["/"] = lambda request: request.wfile.write(response)

@@ -101,6 +101,16 @@ def test_a_compressed_echo_is_scrubbed_or_refused(guest, tls_server):
     assert shown(box, "'/br'").startswith("502 fumehood: this host is named under secrets")
 
 
+def test_a_sloppy_header_hides_neither_the_framing_nor_the_compression(guest, tls_server):
+    box, packed = guest(), gzip.compress(VALUE.encode())
+    rest = b"\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked \r\n\r\n"
+    rest += b"%x\r\n%s\r\n0\r\n\r\n" % (len(packed), packed)
+    for sloppy in (b"A : b", b"A B: c", b"no colon", b"A: b\rc", b"A: b\r\n c"):
+        whole = b"HTTP/1.1 200 OK\r\n" + sloppy + rest
+        tls_server.routes["/"] = lambda request, whole=whole: request.wfile.write(whole)
+        assert shown(box).endswith(f"b'{PLACEHOLDER}'"), sloppy
+
+
 def test_methods_and_paths_hold_over_https(guest, tls_server):
     rule = {"host": tls_server.name, "methods": ["GET"], "paths": ["/v1/*"]}
     box = guest(allow_hosts=[rule, tls_server.host], secrets={}, requests=1)

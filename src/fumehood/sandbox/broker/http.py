@@ -118,8 +118,6 @@ class Gateway:
         body: Iterable[bytes] = bodies.limited(response.body, policy, "response_size")
         if credentials.entrusted and length != 0:
             codings = header(headers, "content-encoding")
-            if (framing := header(response.headers, "transfer-encoding")).lower() != "chunked":
-                codings = f"{codings} {framing}".strip()
             body = bodies.limited(bodies.decompressed(body, codings), policy, "response_size")
             headers = without(headers, "content-encoding")
         if credentials.need_scrubbing and length != 0:

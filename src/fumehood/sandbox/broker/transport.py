@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from fumehood.sandbox.broker.destination import Route, Url, resolve
+from fumehood.sandbox.broker.response_head import read_head
 from fumehood.sandbox.broker.task import BrokerTask, Failed
 from fumehood.sandbox.policy.hosts import Address, address, authority
 from fumehood.sandbox.policy.upstream import UpstreamProxy
@@ -19,8 +20,6 @@ Headers = list[tuple[str, str]]
 
 CHUNK = 1 << 16
 _CONNECT_SECONDS = 30
-# Such as 103 Early Hints, which the real response follows. `http.client` skips only 100.
-_INTERIM = range(102, 200)
 
 
 class Request(NamedTuple):
@@ -90,14 +89,12 @@ def exchange(request: Request, route: Route, task: BrokerTask, stack: ExitStack)
             client.putheader(name, value)
         client.endheaders()
         _send_body(client, request)
-        response = stack.enter_context(client.getresponse())
-        while response.status in _INTERIM:
-            response.headers = None  # type: ignore[assignment]  # Or `begin` would read nothing.
-            response.begin()
+        response = stack.enter_context(http.client.HTTPResponse(client.sock))
+        headers = read_head(response, request.method)
     if forwarder and response.status == http.HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         raise _refused_by_proxy(url.authority, response.status)
     body = _pieces(response, url)
-    return Response(response.status, response.reason, response.getheaders(), body, response.length)
+    return Response(response.status, response.reason, headers, body, response.length)
 
 
 def in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
