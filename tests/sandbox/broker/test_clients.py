@@ -89,6 +89,11 @@ def test_a_login_that_fails_for_want_of_the_secret_says_so(native, server):
         assert ("only in the header Authorization" in str(result.reason)) == is_withheld
 
 
+def test_curl_sends_a_query_that_is_not_ascii(shell, tls_server):
+    assert shell('curl -sSf "$URL/?q=é"').stdout == "hello"
+    assert tls_server.seen[0].path.upper() == "/?Q=%C3%A9"
+
+
 def test_requests_and_httpx_send_the_secret(shell, tls_server):
     tls_server.routes["/"] = demanding_the_secret(lambda request: request.reply(b"welcome"))
     libraries = os.path.dirname(os.path.dirname(pytest.importorskip("requests").__file__))

@@ -45,7 +45,10 @@ class GuestHttp:
         # h11 insists on a Host header, which some clients leave out.
         if end and b"\nhost:" not in data[: end.end()].lower():
             data = data.replace(b"\n", b"\nHost:\r\n", 1)
-        self._parser.receive_data(data)
+        # It also refuses a query that is not ASCII, which curl sends as it was typed.
+        line, newline, rest = data.partition(b"\n")
+        line = re.sub(rb"[\x80-\xff]", lambda byte: b"%%%02X" % byte[0][0], line)
+        self._parser.receive_data(line + newline + rest)
         if not isinstance(head := self._next_event(), h11.Request):
             return False
         self.method, self.target = head.method.decode(), head.target.decode("latin-1")
