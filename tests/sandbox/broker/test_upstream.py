@@ -97,6 +97,13 @@ def test_its_refusal_names_the_setting_and_nothing_goes_round_it(upstream, tls_s
         assert each.seen == []
 
 
+@pytest.mark.parametrize("status", [401, 403, 407])
+def test_only_a_refused_login_gets_advice_on_the_login(upstream, tls_server, status):
+    upstream.routes["*"] = lambda request: request.reply(status=status)
+    box = Sandbox(Policy(allow_hosts=tls_server.host, upstream_proxy=upstream.url))
+    assert ("a valid USER:PASSWORD@" in get(box, tls_server.url)) == (status != 403)
+
+
 def test_some_hosts_bypass_it(upstream, server):
     setting = {"url": upstream.url, "bypass": [server.host]}
     box = Sandbox(Policy(allow_hosts=server.host, upstream_proxy=setting))

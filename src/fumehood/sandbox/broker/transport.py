@@ -20,6 +20,7 @@ Headers = list[tuple[str, str]]
 
 CHUNK = 1 << 16
 _CONNECT_SECONDS = 30
+_WANTS_LOGIN = (407, 401)  # tinyproxy answers a wrong password with the second.
 
 
 class Request(NamedTuple):
@@ -198,8 +199,7 @@ def _ask_for_tunnel(connection: socket.socket, proxy: UpstreamProxy, place: str)
 
 
 def _refused_by_proxy(place: str, status: int) -> Failed:
-    wants_login = status == http.HTTPStatus.PROXY_AUTHENTICATION_REQUIRED
-    advice = ". It wants a valid USER:PASSWORD@ in its URL." if wants_login else ""
+    advice = ". It wants a valid USER:PASSWORD@ in its URL." if status in _WANTS_LOGIN else ""
     return Failed(f"upstream_proxy refused {place} with status {status}{advice}")
 
 
