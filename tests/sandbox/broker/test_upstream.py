@@ -77,6 +77,32 @@ def test_a_plain_tunnel_goes_through_it(native, upstream, tls_server, tmp_path):
     assert LOGIN not in json.dumps(box.events) + repr(Policy(upstream_proxy=upstream.login_url))
 
 
+def test_plain_http_in_a_tunnel_is_handed_to_it_as_a_request(native, upstream, resolver):
+    del resolver.names["api.test"]
+    box = native(allow_hosts="api.test", upstream_proxy=upstream.login_url)
+    code = """
+import http.client
+client = getattr(http.client, kind)("127.0.0.1", 3128)
+client.set_tunnel(host, 80)
+client.request("GET", "/a")
+client.getresponse().status
+"""
+
+    def ask(kind, host):
+        return box.run(code, inputs={"kind": kind, "host": host})
+
+    assert ask("HTTPConnection", "api.test").value == 200
+    assert "not in allow_hosts" in ask("HTTPConnection", "other.test").stderr
+    assert "SSLError" in ask("HTTPSConnection", "api.test").stderr
+    assert [each.path for each in upstream.seen] == ["http://api.test/a"]
+
+
+def test_it_is_named_when_it_hangs_up(upstream, server):
+    upstream.routes["*"] = lambda request: None
+    box = Sandbox(Policy(allow_hosts=server.host, upstream_proxy=upstream.url))
+    assert "upstream_proxy: RemoteDisconnected" in get(box, server.url)
+
+
 def test_no_secret_crosses_it_in_the_clear_even_to_loopback(upstream, server):
     secrets = {"KEY": {"hosts": server.host, "value": VALUE}}
     policy = Policy(allow_hosts=server.host, secrets=secrets, upstream_proxy=upstream.login_url)

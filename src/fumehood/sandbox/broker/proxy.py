@@ -95,7 +95,10 @@ class _Connection:
         address = f"https://{guest.target}"
         if self._serve_inside(guest, address):
             return
-        if (url := _parsed(address)) and tunnel.is_inspected(self._policy, url.host, url.port):
+        if (url := _parsed(address)) and (
+            tunnel.is_inspected(self._policy, url.host, url.port)
+            or tunnel.is_forwarded(self._policy, url)
+        ):
             self._inspect(guest, url)
             return
 
@@ -129,6 +132,11 @@ class _Connection:
         if not first.startswith(tls.HANDSHAKE):  # Some clients tunnel plain HTTP too.
             plain = url._replace(scheme="http")
             _answer(GuestHttp(self._client, first), lambda guest: self._tunnelled(guest, plain))
+            return
+        if not tunnel.is_inspected(self._policy, url.host, url.port):
+            why = f"through upstream_proxy, port {url.port} takes only plain HTTP"
+            self._deny(outer, url, Denied("upstream_proxy", why))
+            self._client.sendall(tls.UNRECOGNISED_NAME)
             return
         first, named = tls.read_hello(self._client, first)
         if named not in (None, url.host):

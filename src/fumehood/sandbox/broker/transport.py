@@ -79,7 +79,7 @@ def exchange(request: Request, route: Route, task: BrokerTask, stack: ExitStack)
     client = http.client.HTTPConnection(url.host, url.port)
     client.auto_open = 0  # It must never resolve the name again by itself.
     stack.callback(client.close)
-    with _failing_as(url.authority):
+    with _failing_as("upstream_proxy" if forwarder else url.authority):
         # A duplicate, since TLS takes its socket over and the task must keep one to shut.
         client.sock = connection.dup()
         if url.scheme == "https":

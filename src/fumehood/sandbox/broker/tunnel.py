@@ -35,6 +35,19 @@ def is_inspected(policy: Policy, host: str, port: int) -> bool:
     )
 
 
+def is_forwarded(policy: Policy, url: Url) -> bool:
+    """Whether it is for plain HTTP, which an upstream proxy commonly takes in no tunnel.
+
+    Node's clients ask for a tunnel whatever the scheme.
+    """
+    proxy = policy.upstream_proxy
+    return (
+        url.port == hosts.DEFAULT_PORTS["http"]
+        and bool(proxy and proxy.serves(url.host, url.port))
+        and any(rule.covers(url.host, url.port) for rule in policy.allow_hosts)
+    )
+
+
 def to_allowed_host(
     policy: Policy, url: Url, guest: GuestHttp, client: socket.socket, decision: Decision
 ) -> None:
