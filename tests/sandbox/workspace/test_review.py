@@ -393,3 +393,19 @@ def test_bytecode_and_lists_of_dependencies_are_marked(native, project):
     box = native(workspace=project, review=True)
     sh(box, "touch json.pyc package-lock.json pytest.ini requirements.txt notes.txt")
     assert [each.path for each in box.changes() if not each.danger] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("host", ["status", "branch kept old"])
+def test_the_guests_gc_removes_no_object_that_the_host_may_need(native, project, host, packed):
+    old = git(project, "commit-tree", "-m", "old", "HEAD^{tree}").strip()
+    git(project, "branch", "old", old)
+    if packed:
+        git(project, "repack", "-adq")
+    box = native(workspace=project, review=True)
+    sh(box, "git branch -D old; git gc -q --prune=now")
+    git(project, *host.split())
+    box.apply()
+    git(project, "fsck")
+    objects = git(project, "cat-file", "--batch-all-objects", "--batch-check")
+    assert box.changes() == [] and (old in objects) == (host != "status")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _MOST_NAMED = 5
 _LONGEST_FOLDER = 3500  # Linux takes a path of 4,095 bytes, and two more names must fit.
 _FROM_GUEST = ".from-guest"
+_GIT_OBJECT = re.compile(r"(.*)/objects/([0-9a-f]{2}(/[0-9a-f]+)?|pack/pack-[^/]*)", re.DOTALL)
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
 
@@ -184,10 +186,29 @@ class Review(Workspace):
                 new = self._version(path, status, old)
                 if not (old and _is_same(path, old, new)):
                     steps.append(Step(path, old, new))
+            gone = originals.keys() - seen
+            gone -= self._objects_to_keep(gone, seen)
         except OSError as error:
             raise failure("compare the workspace with its copy", error) from None
-        steps += [Step(path, old, None) for path, old in originals.items() if path not in seen]
-        return sorted(steps)
+        return sorted(steps + [Step(path, originals[path], None) for path in gone])
+
+    def _objects_to_keep(self, gone: Collection[str], seen: Collection[str]) -> set[str]:
+        """What the guest's `git gc` has removed, where the host's git has worked meanwhile.
+
+        The host's new branch or commit may need it, and a spare object does no harm.
+        """
+        folders = {path: found[1] for path in gone if (found := _GIT_OBJECT.fullmatch(path))}
+        used = {e for e in set(folders.values()) if f"{e}/HEAD" in seen and self._host_has_used(e)}
+        return {path for path, folder in folders.items() if folder in used}
+
+    def _host_has_used(self, git_folder: str) -> bool:
+        for folder, inner, files in os.walk(git_folder):
+            if folder == git_folder and "objects" in inner:
+                inner.remove("objects")
+            for path in (f"{folder}/{name}" for name in files):
+                if not holds(path, status_of(path), self._copy.originals.get(path)):
+                    return True
+        return False
 
     def _version(self, path: str, status: os.stat_result, old: Version | None) -> Version:
         """As it would be on the host, where a guest cannot let others write."""
