@@ -409,3 +409,13 @@ def test_the_guests_gc_removes_no_object_that_the_host_may_need(native, project,
     git(project, "fsck")
     objects = git(project, "cat-file", "--batch-all-objects", "--batch-check")
     assert box.changes() == [] and (old in objects) == (host != "status")
+
+
+@pytest.mark.parametrize("others", [{}, {"docs/b.txt": "b"}])
+def test_a_deletion_is_applied_without_what_replaces_its_folder(native, project, others):
+    box = native(workspace=write(project, others), review=True)
+    sh(box, "rm -r docs; ln -s /etc docs")
+    assert kinds(box.apply(["docs/a.txt"])) == {"docs/a.txt": "deleted"}
+    assert not (project / "docs").is_symlink()
+    box.apply()
+    assert os.readlink(project / "docs") == "/etc"

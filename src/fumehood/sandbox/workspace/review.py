@@ -127,7 +127,13 @@ class Review(Workspace):
         all_steps = self._steps()
         chosen = _choose(self._classify(all_steps), paths, protected)
         parents = {each for _, step in chosen for each in and_parents(step.path)}
-        steps = [step for step in all_steps if step.path in parents]
+        named = {step.path for _, step in chosen}
+        # A file that takes the place of a folder is no part of a deletion in that folder.
+        steps = [
+            step
+            for step in all_steps
+            if step.path in named or (step.path in parents and is_folder(step.new or step.old))
+        ]
         done: list[Step] = []
         try:
             if clashes := apply.conflicts(steps):
