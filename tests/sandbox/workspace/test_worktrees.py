@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sandbox.workspace.projects import contents, git, sh, succeeding, write
+from tests.sandbox.workspace.projects import contents, git, repository, sh, succeeding, write
 
 
 @pytest.fixture
@@ -127,3 +127,14 @@ def test_no_link_redirects_a_pointer_that_leads_nowhere(native, project):
     box = native(workspace=project, review=True)
     sh(box, "ln -s /tmp gone")
     assert [(each.path, each.protected) for each in box.changes()] == [("gone", True)]
+
+
+def test_a_review_applies_the_deinit_of_a_submodule(native, project, tmp_path):
+    git(project, "submodule", "add", "-q", repository(tmp_path / "lib", {"a": "1"}), "sub")
+    git(project, "commit", "-qm", "second")
+    box = native(workspace=project, review=True)
+    sh(box, "git submodule deinit sub")
+    box.apply()
+    assert contents(project / "sub") == {} and git(project, "status", "--short") == ""
+    git(project, "submodule", "update")
+    assert (project / "sub/a").read_text() == "1"

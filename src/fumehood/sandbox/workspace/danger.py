@@ -7,7 +7,7 @@ from collections.abc import Collection
 from fumehood.sandbox.policy.mounts import within
 from fumehood.sandbox.workspace import caller, git, names, versions
 from fumehood.sandbox.workspace.apply import Step, is_folder
-from fumehood.sandbox.workspace.paths import and_parents, holder
+from fumehood.sandbox.workspace.paths import and_parents, holder, status_of
 from fumehood.sandbox.workspace.rules import HIDDEN, Rules
 from fumehood.sandbox.workspace.scan import Found, Scanner
 
@@ -74,13 +74,14 @@ def _halves_of_worktrees(
 
 
 def _follows_its_tree(step: Step, copy: str) -> bool:
-    """For a pointer of git's, as after `git worktree remove` or `move`.
+    """For a pointer of git's, as after `git worktree remove`, `move` or `submodule deinit`.
 
     To leave it out would leave the host half a worktree, which git reports as damage.
     """
     folder, name = os.path.split(copy + step.path)
     if step.new is None:
-        return not os.path.lexists(folder)
+        is_real_folder = (status := status_of(folder)) and stat.S_ISDIR(status.st_mode)
+        return not (os.listdir(folder) if is_real_folder else os.path.lexists(folder))
     return name == "gitdir" and git.is_paired(folder, copy)
 
 
