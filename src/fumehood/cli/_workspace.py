@@ -59,23 +59,30 @@ def _unwinding_on_signals() -> Iterator[None]:
 
     Only the first counts: a second Ctrl-C would cut short the sweep, or the saving of the patch.
     """
-
-    def leave(number: int, _: object) -> None:
-        for each in taken:
-            signal.signal(each, signal.SIG_IGN)
-        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
-
     is_main = threading.current_thread() is threading.main_thread()
     handlers = {each: signal.getsignal(each) for each in _ENDING if is_main}
     usual = (signal.SIG_DFL, signal.default_int_handler)
     taken = {number: handler for number, handler in handlers.items() if handler in usual}
     for number in taken:
-        signal.signal(number, leave)
+        signal.signal(number, _leave)
     try:
         yield
     finally:
         for number, handler in taken.items():
             signal.signal(number, handler)
+
+
+def _leave(number: int, _: object) -> None:
+    _ignore_signals()
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def _ignore_signals() -> None:
+    """Those that `_unwinding_on_signals` has taken, until it ends."""
+    if threading.current_thread() is threading.main_thread():
+        for number in _ENDING:
+            if signal.getsignal(number) is _leave:
+                signal.signal(number, signal.SIG_IGN)
 
 
 def _review(session: Session, result: Result, as_json: bool) -> int:
@@ -91,6 +98,7 @@ def _review(session: Session, result: Result, as_json: bool) -> int:
         _say(*_summary(changes) or ["fumehood: no changes"])
     count = sum(not change.protected for change in changes)
     if count and asks and _agrees(f"Apply {_count(count, 'change')}? [y/N] "):
+        _ignore_signals()  # Half an apply would wait for the next sandbox, unknown to the user.
         _say(f"fumehood: applied {_count(len(session.apply()), 'change')}")
         return result.exit_code
     with review_of(session) as copy:

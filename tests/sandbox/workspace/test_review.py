@@ -3,6 +3,7 @@ import os
 import pty
 import random
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -255,15 +256,7 @@ def test_run_saves_a_patch_too(project, tmp_path):
 
 @pytest.mark.parametrize(("answer", "text"), [(b"y\n", "\x1b[2J\n"), (b"\n", "1\n")])
 def test_on_a_terminal_the_command_shows_a_diff_and_asks(project, answer, text):
-    ours, theirs = pty.openpty()
-    argv = command(project, r"printf '\033[2J\n' > main.py")
-    with subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs):
-        os.close(theirs)
-        shown = b""
-        while b"[y/N]" not in shown:
-            shown += os.read(ours, 4096)
-        os.write(ours, answer)
-    os.close(ours)
+    shown = answered(command(project, r"printf '\033[2J\n' > main.py"), answer)
     assert rb"+\x1b[2J" in shown and b"\x1b[2J" not in shown
     assert (project / "main.py").read_text() == text
 
@@ -419,3 +412,36 @@ def test_a_deletion_is_applied_without_what_replaces_its_folder(native, project,
     assert not (project / "docs").is_symlink()
     box.apply()
     assert os.readlink(project / "docs") == "/etc"
+
+
+def answered(argv, answer):
+    """All that the command shows on a terminal."""
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        shown = b""
+        while b"[y/N]" not in shown:
+            shown += os.read(ours, 4096)
+        os.write(ours, answer)
+        with suppress(OSError):
+            while more := os.read(ours, 4096):
+                shown += more
+    os.close(ours)
+    return shown
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_does_not_stop_the_command_halfway_through_apply(project, name):
+    code = f"""
+        import signal, sys
+        from fumehood.cli._workspace import see_through
+        from fumehood.sandbox.api.sandbox import session_of
+        from fumehood.sandbox.workspace import apply
+        signal.signal(signal.{name}, signal.SIG_DFL)
+        send = apply.send
+        apply.send = lambda *files: (signal.raise_signal(signal.{name}), send(*files))
+        box = Sandbox(Policy(workspace="{project}", review=True), tier="native")
+        see_through(session_of(box), lambda: box.exec(["touch", "a", "b"]), as_json=False)
+    """
+    assert b"applied 2 changes" in answered(python_script(code), b"y\n")
+    assert git(project, "status", "--short") == "?? a\n?? b\n"
