@@ -157,6 +157,12 @@ def _summary(changes: list[Change]) -> list[str]:
 def _show_diff(copy: Review, found: list[tuple[Change, Step]]) -> None:
     shown = [each for each in found if not _bulk_folder(each[0])]
     for path, old, new in copy.sides(shown, for_git=False):
+        if old and new and stat.S_ISREG(old.mode) and stat.S_ISREG(new.mode):
+            before, after = old.mode & 0o777, new.mode & 0o777
+            if before != after:  # A diff has only the owner's right to execute.
+                _say(f"{path}: its mode changes from {before:03o} to {after:03o}")
+            if old.data == new.data:
+                continue
         if not patch.is_text(old, new):
             kind = "deleted" if not new else "changed" if old else "added"
             _say(f"{path}: a binary or large file is {kind}")

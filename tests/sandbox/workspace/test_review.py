@@ -445,3 +445,10 @@ def test_a_signal_does_not_stop_the_command_halfway_through_apply(project, name)
     """
     assert b"applied 2 changes" in answered(python_script(code), b"y\n")
     assert git(project, "status", "--short") == "?? a\n?? b\n"
+
+
+def test_a_change_of_mode_is_shown_and_adds_no_writer(project):
+    (project / "main.py").chmod(0o660)
+    shown = answered(command(project, "chmod 777 main.py"), b"y\n")
+    assert b"main.py: its mode changes from 660 to 775" in shown
+    assert (project / "main.py").stat().st_mode & 0o777 == 0o775

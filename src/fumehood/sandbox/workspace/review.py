@@ -223,9 +223,10 @@ class Review(Workspace):
         new = version_of(self.on_disk(path), status)
         if not stat.S_ISREG(new.mode):
             return new
-        if old and stat.S_ISREG(old.mode) and old.mode & 0o777 == new.mode & 0o777:
-            return new._replace(mode=old.mode & ~0o7000)
-        return new._replace(mode=new.mode & ~0o7022 | stat.S_IRUSR)
+        had = old.mode & 0o777 if old and stat.S_ISREG(old.mode) else None
+        if had == new.mode & 0o777:
+            return new._replace(mode=new.mode & ~0o7000)
+        return new._replace(mode=new.mode & (~0o7022 | (had or 0)) | stat.S_IRUSR)
 
     def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
         """The files, links and folders of the copy, by the host's paths."""
