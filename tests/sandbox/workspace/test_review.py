@@ -452,3 +452,14 @@ def test_a_change_of_mode_is_shown_and_adds_no_writer(project):
     shown = answered(command(project, "chmod 777 main.py"), b"y\n")
     assert b"main.py: its mode changes from 660 to 775" in shown
     assert (project / "main.py").stat().st_mode & 0o777 == 0o775
+
+
+def test_the_patch_applies_where_a_long_name_has_no_room_for_the_suffix(project):
+    names = ["x" * 254 + last for last in "ab"]
+    review = open_workspace(Policy(workspace=project, review=True))
+    write(project / review.on_disk(str(project)), dict.fromkeys(names, "g"))
+    write(project, dict.fromkeys(names, "h"))
+    git(project, "apply", patch := _save_patch(review, review.differences()))
+    os.unlink(patch)
+    review.close()
+    assert [each.read_text() for each in project.glob("x*.from-guest")] == ["g", "g"]

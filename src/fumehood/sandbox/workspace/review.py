@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import threading
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _MOST_NAMED = 5
 _LONGEST_FOLDER = 3500  # Linux takes a path of 4,095 bytes, and two more names must fit.
 _FROM_GUEST = ".from-guest"
+_LONGEST_STEM = 200  # A name has 255 bytes, and the suffix may be needed more than once.
 _GIT_OBJECT = re.compile(r"(.*)/objects/([0-9a-f]{2}(/[0-9a-f]+)?|pack/pack-[^/]*)", re.DOTALL)
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
@@ -110,7 +112,10 @@ class Review(Workspace):
         """A free name for it, or for the folder above it where the host has a file or a link."""
         nearest = next(each for each in and_parents(path) if status_of(each))
         name = path if os.path.isdir(nearest) and not os.path.islink(nearest) else nearest
-        rest, name = path.removeprefix(name), name + _FROM_GUEST
+        rest, (folder, stem) = path.removeprefix(name), os.path.split(name)
+        if len(os.fsencode(stem)) > _LONGEST_STEM:
+            stem = f"{stem[:40]}-{zlib.crc32(os.fsencode(stem)):08x}"
+        name = f"{folder}/{stem}{_FROM_GUEST}"
         while os.path.lexists(name) or os.path.lexists(self.on_disk(name)):
             name += _FROM_GUEST
         return name + rest
