@@ -463,3 +463,18 @@ def test_the_patch_applies_where_a_long_name_has_no_room_for_the_suffix(project)
     os.unlink(patch)
     review.close()
     assert [each.read_text() for each in project.glob("x*.from-guest")] == ["g", "g"]
+
+
+@pytest.mark.parametrize("tail", [0, 1 << 20])
+def test_a_sparse_file_stays_sparse(project, tail):
+    with open(image := project / "image", "wb") as file:
+        for offset in (1 << 20, 8 << 20):
+            os.pwrite(file.fileno(), b"data", offset)
+        file.truncate((8 << 20) + 4 + tail)
+    data, blocks = image.read_bytes(), image.stat().st_blocks
+    review = open_workspace(Policy(workspace=project, review=True))
+    os.rename(review.on_disk(str(image)), review.on_disk(f"{project}/moved"))
+    review.apply(None, protected=False)
+    review.close()
+    assert (project / "moved").read_bytes() == data
+    assert (project / "moved").stat().st_blocks <= blocks + 1024

@@ -3,6 +3,7 @@
 An overlay would start sooner, but an ordinary user's cannot rename a folder.
 """
 
+import errno
 import os
 import stat
 from collections.abc import Container
@@ -104,9 +105,31 @@ class Copy:
 
 def send(source: int, target: int) -> None:
     """Copy a whole file in the kernel, which shares its blocks where the file system can."""
+    status = os.fstat(source)
+    if status.st_size - status.st_blocks * 512 > _SMALL:
+        return _send_around_holes(source, target, status.st_size)
     try:
         while os.copy_file_range(source, target, 1 << 30):
             pass
     except (AttributeError, OSError):  # Some Pythons lack it, and some file systems refuse.
         while os.sendfile(target, source, None, 1 << 30):
             pass
+    return None
+
+
+def _send_around_holes(source: int, target: int, size: int) -> None:
+    """A disk image or a database may be far larger than the disk that it takes."""
+    os.ftruncate(target, size)
+    start = 0
+    while start < size:
+        try:
+            start = os.lseek(source, start, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # The rest is a hole.
+                return
+            raise
+        end = os.lseek(source, start, os.SEEK_HOLE)
+        os.lseek(target, start, os.SEEK_SET)
+        if not (sent := os.sendfile(target, source, start, min(end - start, 1 << 30))):
+            return
+        start += sent
