@@ -166,3 +166,15 @@ def test_collecting_is_bounded_in_size_and_depth(box, host):
     box.run("import os; os.makedirs('a/' * 80)")
     with pytest.raises(FileError, match="64 folders deep"):
         box.list_files()
+
+
+@needs_namespaces
+@pytest.mark.parametrize("name", ["é", "\udcc3\udca9"], ids=["text", "escaped bytes"])
+def test_a_hidden_file_is_hidden_in_each_spelling_of_its_name(tmp_path, name):
+    (tmp_path / "é").write_text("kept")
+    with Sandbox(Policy(workspace=tmp_path, hide=["é"])) as box:
+        path = f"{box.policy.workspace}/{name}"
+        with pytest.raises(FileError, match="hides it"):
+            box.get_file(path)
+        with pytest.raises(FileError, match="hides it"):
+            box.put_file(path, "changed")

@@ -150,11 +150,12 @@ def _take_over_rights(descriptor: int, folder: int, name: str) -> None:
 
 
 def _parts(path: GuestPath, start: str) -> list[str]:
-    parts = [part for part in os.path.join(start, path).split("/") if part not in ("", ".")]
     try:
-        plain = b"\0" not in os.fsencode(path)
+        # Rules compare text, so each name gets one spelling. Surrogates can spell UTF-8 too.
+        whole = os.path.join(start, os.fsdecode(os.fsencode(path)))
     except UnicodeError:
-        plain = False
-    if not plain or ".." in parts or len(parts) > tree.DEEPEST:
+        whole = ""
+    parts = [part for part in whole.split("/") if part not in ("", ".")]
+    if not whole or "\0" in whole or ".." in parts or len(parts) > tree.DEEPEST:
         raise FileError(f"{path!r} is not a plain path, without `..`", errno.EINVAL)
     return parts
