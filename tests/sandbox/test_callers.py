@@ -3,10 +3,15 @@
 import os
 import shutil
 import signal
+import socket
+from contextlib import closing
 
 import pytest
 
-from fumehood import Policy, Sandbox
+from fumehood import Policy, Sandbox, run
+from fumehood.sandbox import protocol
+from fumehood.sandbox.api.pools import Pools
+from fumehood.sandbox.api.sandbox import sandbox_of
 from fumehood.sandbox.tiers.native.processes import usable_cgroup
 from tests.sandbox.support import COMMAND, descendants, gone
 from tests.sandbox.users import script, user_named
@@ -122,3 +127,13 @@ def test_a_cap_on_address_space_is_named_and_compiles_nothing(ordinary_user):
     done = ordinary_user.run(["sh", "-c", 'ulimit -v 1200000; "$@" run -c 1', "sh", *COMMAND])
     assert (done.returncode, "ulimit -v" in done.stderr) == (125, True)
     assert "compiling" not in done.stderr
+
+
+@pytest.mark.parametrize("seconds", [0.001, 3600])
+def test_the_callers_default_socket_timeout_does_not_apply(tier, seconds):
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(seconds)
+    try:
+        assert run("1 + 1", tier=tier).value == 2
+    finally:
+        socket.setdefaulttimeout(before)

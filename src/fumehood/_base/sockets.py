@@ -46,11 +46,14 @@ def accept(listener: int) -> Socket | None:
     """A connection that waits at a non-blocking listener, if there is one."""
     server = Socket(fileno=listener)
     try:
-        return Socket(fileno=server._accept()[0])  # type: ignore[attr-defined]
+        server.setblocking(False)  # The caller's `socket.setdefaulttimeout` must not apply.
+        client = Socket(fileno=server._accept()[0])  # type: ignore[attr-defined]
     except (BlockingIOError, ConnectionError):
         return None
     finally:
         server.detach()
+    client.setblocking(True)
+    return client
 
 
 def stop_sending(socket: Socket) -> None:
