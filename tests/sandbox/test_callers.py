@@ -137,3 +137,18 @@ def test_the_callers_default_socket_timeout_does_not_apply(tier, seconds):
         assert run("1 + 1", tier=tier).value == 2
     finally:
         socket.setdefaulttimeout(before)
+
+
+def test_ctrl_c_while_a_warm_worker_is_greeted_leaves_none_to_wait_for(monkeypatch):
+    def interrupted(report):
+        if isinstance(report, protocol.Ready):
+            raise KeyboardInterrupt
+
+    with closing(Pools(None, 1)) as pools:
+        pools.prepare("wasm", "python")
+        ((*_, (worker,)),) = pools._kinds.values()
+        monkeypatch.setattr(worker, "_on_greeting", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            wait_until(pools.has_one_ready)
+        with sandbox_of(pools.session("wasm", "python")) as box:
+            assert box.run("1 + 1").value == 2

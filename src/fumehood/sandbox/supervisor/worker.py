@@ -144,6 +144,9 @@ class Worker:
                 self._take_greeting()
         except StartFailure:
             pass  # `wait_ready` will find it lost, and start another.
+        except BaseException:  # After Ctrl-C, it could wait for a message that we have dropped.
+            self.kill(wait=False)
+            raise
         return bool(self.walls)
 
     def _read_greeting(self, deadline: float) -> None:
