@@ -1,11 +1,12 @@
 import gc
+import gzip
 import json
 import os
 import threading
 
 import pytest
 
-from fumehood import Policy, Pool, Result, Sandbox, SandboxError, run
+from fumehood import Policy, PolicyError, Pool, Result, Sandbox, SandboxError, run
 from fumehood.sandbox.api.turnover import is_timeless
 from fumehood.sandbox.supervisor.output import Output
 from tests.sandbox.support import FROZEN, SPIN, gone, in_background, running
@@ -158,3 +159,17 @@ def test_a_session_is_made_ahead_only_if_it_reads_nothing_as_it_starts(tmp_path)
     secrets = {"KEY": {"hosts": [host], "value": "a-canary"}}
     assert not is_timeless(Policy(allow_hosts=[host], secrets=secrets))
     assert not is_timeless(Policy(workspace=tmp_path))
+
+
+@pytest.mark.parametrize("opener", [open, gzip.open], ids=["plain", "gzip"])
+@pytest.mark.parametrize("mode", ["rt", "rb"])
+def test_a_file_as_stdin_gives_what_the_caller_would_read_next(tmp_path, opener, mode):
+    with opener(path := tmp_path / "rows", "wb") as file:
+        file.write(b"head\nrow\n")
+    with Sandbox() as box:
+        for skip, rest in ((bool, "head\nrow\n"), (next, "row\n")):
+            with opener(path, mode) as file:
+                skip(file)
+                assert box.run("import sys; sys.stdin.read()", stdin=file).value == rest
+        with pytest.raises(SandboxError, match=r"cannot read stdin.*closed"):
+            box.run("1", stdin=file)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import stat
 from _contextvars import copy_context
 
 from fumehood._base.startup import TYPE_CHECKING
@@ -71,16 +73,17 @@ class Input:
         # Unless it is negative, wait until it is readable before calling `read`.
         self.descriptor = -1
         data: Any = b"" if source is None else source
-        if not isinstance(data, str | bytes | bytearray):
-            if not hasattr(data, "fileno"):
-                raise SandboxError(f"stdin is text, bytes or a file, not {type(data).__name__}")
-            try:
-                self.descriptor, data = data.fileno(), b""
-            except OSError:  # A file in memory.
-                data = data.read()
-        self._left = memoryview(
-            data.encode(errors="surrogateescape") if isinstance(data, str) else data
-        )
+        try:
+            if not isinstance(data, str | bytes | bytearray):
+                if not hasattr(data, "fileno"):
+                    raise SandboxError(f"stdin is text, bytes or a file, not {type(data).__name__}")
+                self.descriptor = _descriptor_of(data)
+                data = data.read() if self.descriptor < 0 else b""
+            self._left = memoryview(
+                data.encode(errors="surrogateescape") if isinstance(data, str) else data
+            )
+        except (OSError, ValueError) as error:
+            raise SandboxError(f"cannot read stdin: {error}") from None
 
     def read(self, size: int) -> bytes:
         """At most `size` bytes, and none at the end."""
@@ -91,3 +94,20 @@ class Input:
                 return b""
         data, self._left = self._left[:size], self._left[size:]
         return bytes(data)
+
+
+def _descriptor_of(file: IO[Any]) -> int:
+    """-1 unless it holds what `file.read()` would give: not so in memory, for gzip, or read ahead.
+
+    A pipe or a terminal always goes by its descriptor, since to read it now could wait for ever.
+    """
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor := file.fileno()).st_mode):
+            return descriptor
+        binary = getattr(file, "buffer", file)
+        is_plain = isinstance(getattr(binary, "raw", binary), io.FileIO)
+        return (
+            descriptor if is_plain and file.tell() == os.lseek(descriptor, 0, os.SEEK_CUR) else -1
+        )
+    except (OSError, AttributeError):  # Not every file has these, or has them at every moment.
+        return -1
