@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 import fumehood
+from tests.sandbox.users import user_named
 
 
 def test_results_come_in_the_order_of_the_tasks():
@@ -37,3 +38,10 @@ def test_a_bad_task_raises():
 def test_a_key_that_looks_like_a_slip_gets_a_warning():
     with pytest.warns(UserWarning, match="'lang' is ignored. Did you mean 'language'"):
         assert next(fumehood.map([{"code": "1", "lang": "javascript"}])).ok
+
+
+def test_one_task_in_place_of_many_is_refused_and_so_is_a_policys_path():
+    with pytest.raises(fumehood.SandboxError, match="many tasks"):
+        next(fumehood.map({"code": "1"}))
+    with pytest.raises(fumehood.PolicyError, match=r"See Policy\.load"):
+        next(fumehood.map(["1"], "policy.toml"))

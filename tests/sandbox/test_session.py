@@ -173,3 +173,8 @@ def test_a_file_as_stdin_gives_what_the_caller_would_read_next(tmp_path, opener,
                 assert box.run("import sys; sys.stdin.read()", stdin=file).value == rest
         with pytest.raises(SandboxError, match=r"cannot read stdin.*closed"):
             box.run("1", stdin=file)
+
+
+def test_a_pool_refuses_a_policys_path_in_place_of_a_policy():
+    with pytest.raises(PolicyError, match=r"See Policy\.load"):
+        Pool("policy.toml")

@@ -9,7 +9,7 @@ from fumehood.batch.cluster import RayRunner
 from fumehood.batch.local import LocalRunner
 from fumehood.batch.plan import Plan, make_plan
 from fumehood.batch.task import Task, doubts, read_task
-from fumehood.sandbox.api.session import PYTHON
+from fumehood.sandbox.api.session import PYTHON, policy_or_default
 from fumehood.sandbox.broker.tools import Tools
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.policy.model import Policy
@@ -83,9 +83,9 @@ def map(
     program `setup` leaves, or in that of the snapshot `start`. `ray` uses an existing cluster.
     `reuse` is that of `Pool`.
     """
-    if isinstance(tasks, str):
-        raise SandboxError("map takes many tasks. Use `run` for one program.")
-    plan = make_plan(policy or Policy(), tools, language, tier, setup, start, reuse)
+    if isinstance(tasks, str | Mapping):  # Its characters or its keys would each be run.
+        raise SandboxError("map takes many tasks. Give it a list, or use `run` for one program.")
+    plan = make_plan(policy_or_default(policy), tools, language, tier, setup, start, reuse)
 
     def read(task: object) -> Task:
         for doubt in doubts(task):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from fumehood.sandbox.api.pools import Pools
 from fumehood.sandbox.api.sandbox import Sandbox, sandbox_of
-from fumehood.sandbox.api.session import PYTHON, language_for
+from fumehood.sandbox.api.session import PYTHON, language_for, policy_or_default
 from fumehood.sandbox.api.turnover import Turnover, is_timeless
 from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.policy.model import Policy
@@ -52,7 +52,7 @@ class Pool:
             raise SandboxError(f"a pool's size is between 1 and {_LARGEST}, not {size!r}")
         check_reuse(reuse, tier)
         language = language_for(language, start)
-        self.policy = Policy() if policy is None else policy
+        self.policy = policy_or_default(policy)
         options = {"tools": tools, "approve": approve, "on_event": on_event, "snapshot": start}
         pools = Pools(self.policy, size, reuse, **options)
         pools.prepare(tier, language)

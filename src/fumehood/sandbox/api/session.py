@@ -59,6 +59,12 @@ def language_for(language: str, snapshot: Snapshot | None) -> str:
     return own if language is PYTHON else language
 
 
+def policy_or_default(policy: Policy | None) -> Policy:
+    if not isinstance(policy, Policy | None):
+        raise PolicyError(f"expected a Policy, not {type(policy).__name__}. See Policy.load.")
+    return policy or Policy()
+
+
 class Session:
     def __init__(
         self,
@@ -78,9 +84,7 @@ class Session:
         `start` gives a worker for a spec, and `snapshot` is what `Sandbox` calls `start`. The other
         arguments are those of `Sandbox`.
         """
-        if not isinstance(policy, Policy | None):
-            raise PolicyError(f"expected a Policy, not {type(policy).__name__}. See Policy.load.")
-        self.policy = policy = policy or Policy()
+        self.policy = policy = policy_or_default(policy)
         self._vault = Vault(policy, for_client=for_client)
         self._recorder = Recorder(policy.event_log, on_event, self._vault, policy._user)
         self.toolbox: Toolbox | None = None
