@@ -45,3 +45,29 @@ def test_one_task_in_place_of_many_is_refused_and_so_is_a_policys_path():
         next(fumehood.map({"code": "1"}))
     with pytest.raises(fumehood.PolicyError, match=r"See Policy\.load"):
         next(fumehood.map(["1"], "policy.toml"))
+
+
+def test_a_caller_that_exits_does_not_wait_for_its_tasks():
+    code = """
+        import fumehood
+        tasks = ["1", *["import time; time.sleep(9999)"] * 3]
+        results = fumehood.map(tasks, Policy(timeout="1d"), jobs=2)
+        report(next(results).value)
+    """
+    with user_named("current") as user:
+        assert user.python(code) == 1
+
+
+def test_a_fork_of_the_caller_is_refused_and_harms_nothing():
+    code = """
+        import fumehood
+        results = fumehood.map(["1"] * 4, jobs=1)
+        next(results)
+        if not os.fork():
+            try: list(results)
+            except SandboxError as error: raise SystemExit("process that made it" not in str(error))
+            raise SystemExit(2)
+        report([os.wait()[1], [each.value for each in results]])
+    """
+    with user_named("current") as user:
+        assert user.python(code) == [0, [1, 1, 1]]

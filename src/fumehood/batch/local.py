@@ -1,7 +1,9 @@
 """Runs a batch's tasks on this machine."""
 
+import atexit
 import os
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+import threading
+from queue import SimpleQueue
 
 from fumehood.batch.plan import Plan, complaint_about
 from fumehood.batch.task import Task
@@ -95,24 +97,55 @@ def _not_run(session: Session, reason: str) -> Result:
 
 
 class LocalRunner:
+    """Its threads are daemons. An executor's would see every task through before Python exits."""
+
     def __init__(self, plan: Plan, jobs: int | None) -> None:
         self._jobs = jobs or len(os.sched_getaffinity(0))
         self._sandboxes = Sandboxes(plan, min(self._jobs, 64))
-        self._threads = ThreadPoolExecutor(self._jobs, "fumehood-batch")
-        self._numbers: dict[Future[Result], int] = {}
+        self._threads: list[threading.Thread] = []
+        self._waiting = SimpleQueue[tuple[int, Task] | None]()
+        self._done = SimpleQueue[tuple[int, Result] | BaseException]()
+        self._owner, self._closed = os.getpid(), False
+        atexit.register(self.close)
 
     def capacity(self) -> int:
         # One more for each thread, so that none waits for the caller.
         return 2 * self._jobs
 
     def submit(self, number: int, task: Task) -> None:
-        self._numbers[self._threads.submit(self._sandboxes.run, task)] = number
+        self._check_usable()
+        self._waiting.put((number, task))
+        if len(self._threads) < self._jobs:
+            thread = threading.Thread(None, self._work, "fumehood-batch", daemon=True)
+            thread.start()
+            self._threads.append(thread)
 
     def collect(self) -> tuple[int, Result]:
-        future = wait(self._numbers, return_when=FIRST_COMPLETED).done.pop()
-        return self._numbers.pop(future), future.result()
+        self._check_usable()
+        if isinstance(done := self._done.get(), BaseException):
+            raise done
+        return done
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        atexit.unregister(self.close)
+        if self._closed or os.getpid() != self._owner:
+            return
+        self._closed = True
+        self._waiting.put(None)
         self._sandboxes.close()
-        self._threads.shutdown()
+        for thread in self._threads:
+            thread.join()
+
+    def _check_usable(self) -> None:
+        if os.getpid() != self._owner:
+            raise SandboxError("this batch belongs to the process that made it. Make another here.")
+        if self._closed:
+            raise SandboxError("this batch has ended")
+
+    def _work(self) -> None:
+        while (waiting := self._waiting.get()) and not self._closed:
+            try:
+                self._done.put((waiting[0], self._sandboxes.run(waiting[1])))
+            except BaseException as error:
+                self._done.put(error)
+        self._waiting.put(None)  # For the next thread.
