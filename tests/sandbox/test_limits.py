@@ -1,6 +1,7 @@
 import math
 import os
 import signal
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -175,3 +176,12 @@ def test_a_megabyte_of_source_goes_in_and_far_more_is_refused():
     assert run(f"len('{'x' * (1 << 20)}')").value == 1 << 20
     with pytest.raises(SandboxError, match="limit of 16 MiB"):
         run("#" * (17 << 20))
+
+
+def test_the_runtimes_threads_have_small_stacks_since_those_count_as_memory():
+    with Sandbox() as box:
+        assert box.run("open('a', 'w').write('x')").ok
+        with open(f"/proc/{box._session.worker.pid}/maps") as maps:
+            spans = [[int(each, 16) for each in line.split()[0].split("-")] for line in maps]
+    guard_and_usual_stack = (os.sysconf("SC_PAGESIZE"), 2 << 20)
+    assert guard_and_usual_stack not in pairwise(end - start for start, end in spans)

@@ -32,6 +32,7 @@ _M_ARENA_MAX = -8
 _LONGEST_WAIT = 3600.0
 _SWEEP_EVERY, _SWEEP_SECONDS = 0.005, 10
 _LARGEST_SPEC = 1 << 18
+_THREAD_STACK = 512 << 10  # All that a worker may have then fit in the allowance for its runtime.
 
 
 class _Child:
@@ -222,6 +223,8 @@ def main(supervisor: str, scratch: str) -> None:
     # allocator would reserve an arena for each.
     os.putenv("TOKIO_WORKER_THREADS", "1")
     libc.libc.mallopt(_M_ARENA_MAX, 1)
+    # On a busy machine it still adds threads for files. Their stacks count as the worker's memory.
+    os.putenv("RUST_MIN_STACK", str(_THREAD_STACK))
     gc.disable()  # A collection in a worker would copy every page that it shares with us.
     libc.close_above(CHANNEL)
     os.chdir("/")
