@@ -29,6 +29,7 @@ from fumehood.sandbox.workspace.review import Review
 _BULK = (".git", ".venv", "__pycache__", ".pytest_cache", *names.INSTALLED)
 # git refuses a whole patch for one path that some file system would take for `.git`.
 _GITS_OWN = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*([/\\:]|$)", re.IGNORECASE)
+_TOO_LARGE_FOR_GIT = 1023 << 20
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
@@ -114,6 +115,8 @@ def _review(session: Session, result: Result, as_json: bool) -> int:
 def _tell_of_patch(path: str | None, found: list[tuple[Change, Step]]) -> None:
     if path:
         _say(f"fumehood: saved as a patch. In the workspace, run: git apply {shlex.quote(path)}")
+        if os.path.getsize(path) >= _TOO_LARGE_FOR_GIT:
+            _say("fumehood: git reads no patch so large. Split it first, at lines of 'diff --git'.")
     if any(".git" in change.path.split("/") and not change.protected for change, _ in found):
         _say("fumehood: the changes in .git are discarded: a patch holds no commits or stashes")
 

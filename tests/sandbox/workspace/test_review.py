@@ -9,7 +9,7 @@ import pytest
 
 from fumehood import Policy, Sandbox, SandboxError
 from fumehood._base.cache import cache_path
-from fumehood.cli._workspace import _save_patch
+from fumehood.cli._workspace import _save_patch, _tell_of_patch
 from fumehood.sandbox.api.sandbox import session_of
 from fumehood.sandbox.workspace import git_config
 from fumehood.sandbox.workspace.opening import open_workspace
@@ -330,6 +330,14 @@ def test_a_binary_patch_applies_in_a_sha256_repository(tmp_path, monkeypatch):
     os.unlink(patch)
     review.close()
     assert (project / "old").read_text() + (project / "new").read_text() == "\0b\0c"
+
+
+@pytest.mark.parametrize(("mebibytes", "warned"), [(1022, False), (1023, True)])
+def test_the_command_warns_of_a_patch_too_large_for_git(tmp_path, capfd, mebibytes, warned):
+    with open(tmp_path / "large.patch", "wb") as file:
+        file.truncate(mebibytes << 20)
+    _tell_of_patch(file.name, [])
+    assert ("Split it" in capfd.readouterr().err) == warned
 
 
 def test_no_patch_is_saved_that_would_be_empty(project):
