@@ -26,6 +26,7 @@ from fumehood.sandbox.broker.authority import Authority
 from fumehood.sandbox.broker.credentials import Credentials
 from fumehood.sandbox.broker.guest_http import GuestHttp
 from fumehood.sandbox.broker.http import _refuse_overrides
+from fumehood.sandbox.broker.response_head import read_head
 from fumehood.sandbox.broker.secrets import Scrubber, Vault
 from fumehood.sandbox.broker.transport import CHUNK, Request, Response, without
 from fumehood.sandbox.policy.upstream import UpstreamProxy
@@ -123,6 +124,14 @@ def upstream_answer(data: bytes) -> None:
     proxy = UpstreamProxy(host="b.example", port=3128, bypass=(), _login=None)
     transport._ask_for_tunnel(cast(socket.socket, Peer(data)), proxy, "a.example:443")
     assert data[8:10] == b" 2"
+
+
+def response_head(data: bytes) -> None:
+    """No header that is passed on holds a line break, and the body has one framing."""
+    response = http.client.HTTPResponse(cast(socket.socket, Peer(data)))
+    headers = read_head(response, "GET")
+    assert not set("".join(name + value for name, value in headers)) & set("\r\n\0")
+    assert not (response.chunked and response.length is not None)
 
 
 def redirect(data: bytes) -> None:

@@ -3,6 +3,7 @@
 import gzip
 import struct
 from base64 import b64encode
+from http.client import HTTPException
 
 import h11
 
@@ -95,6 +96,14 @@ TARGETS = {
         _NEVER,
     ),
     "upstream-answers": Target(network.upstream_answer, ["HTTP/1.1 200 OK\r\n\r\n"], Failed),
+    "response-heads": Target(
+        network.response_head,
+        [
+            "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 1, 1\r\n\r\na",
+            "HTTP/1.0 200\nA : b\n\tc\nTransfer-Encoding: chunked\n\n0\r\n\r\n",
+        ],
+        HTTPException,
+    ),
     "redirects": Target(network.redirect, ["//b.example:81/../c?d"], _NEVER),
     "compressed-bodies": Target(
         network.compressed_body, [gzip.compress(b"a" * 99_999, mtime=0) * 2], (Denied, Failed)
