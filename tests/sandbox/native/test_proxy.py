@@ -106,8 +106,17 @@ def test_a_hung_tool_and_idle_connections_end_at_the_deadline(native):
         "held = [socket.create_connection(('127.0.0.1', 3128)) for _ in range(20)]\n"
         "call_tool('hang')"
     )
-    assert box.run(code, timeout=2).status == "timeout"
+    result = box.run(code, timeout=2)
     release.set()
+    assert result.status == "timeout" and "concurrent_calls" not in result.reason
+
+
+def test_a_run_that_waits_for_a_connection_is_told_of_the_setting(native):
+    box = native(options={"tools": {"ping": lambda: 1}})
+    assert box.run("import socket; ping()").value == 1
+    code = "held = [socket.create_connection(('127.0.0.1', 3128)) for _ in range(32)]; ping()"
+    result = box.run(code, timeout=4)
+    assert result.status == "timeout" and "Raise concurrent_calls" in result.reason
 
 
 def test_no_bytes_upset_the_proxy():

@@ -44,6 +44,8 @@ def see_through(session: Session, run: Run) -> Result:
             run.notes.append(run.last_refusal)
         for note in () if outcome.stopped_by else run.notes:
             outcome = outcome.with_note(note)
+        if run.held_up and outcome.stopped_by == "timeout":
+            outcome = outcome.with_note(run.held_up)
         result = _result(session, worker, run, outcome)
         if session._recorder.active:
             for event, fields in run_events.ending(session.policy, outcome, result, enforced):

@@ -47,6 +47,7 @@ class Run:
         self.cpu_time, self.peak_memory = 0.0, 0
         self.variables_lost = False  # Whether a native interpreter has died.
         self.notes: list[str] = []  # For the result's `reason`, unless the run is stopped.
+        self.held_up: str | None = None  # What may have kept it waiting, should it time out.
         self.started = self.deadline = self.duration = 0.0
         # While an approval has stopped the clock: the seconds left, and `cpu_time` then.
         self.clock_stopped: tuple[float, float] | None = None

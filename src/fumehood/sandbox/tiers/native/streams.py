@@ -145,8 +145,13 @@ class ProxyListener:
         if (client := sockets.accept(self._listener)) is None:
             return
         self._connections[client] = account or payer
-        if len(self._connections) >= max(_MOST_CONNECTIONS, payer.broker.policy.concurrent_calls):
+        most = max(_MOST_CONNECTIONS, payer.broker.policy.concurrent_calls)
+        if len(self._connections) >= most:
             supervisor.loop.unwatch(self._listener)  # The rest wait their turn.
+            payer.held_up = (
+                f"all {most} connections to the broker were in use at once, so any others waited. "
+                "Raise concurrent_calls for more."
+            )
 
         def prepare() -> Callable[[BrokerTask], bytes]:
             network = self._network
