@@ -63,12 +63,17 @@ _PERMISSIONS = """
     (i32.store offset=32 (local.get {status}) (i32.const 1000))))
   (local.get $failed))
 """
+_SEED = """
+(func (param $vfs i32) (param $size i32) (param $buffer i32) (result i32)
+  (if (call {getentropy} (local.get $buffer) (local.get $size)) (then (unreachable)))
+  (local.get $size))
+"""
 
 
 def apply(component: bytes) -> bytes:
     for patch in (
         *(_charge_for_recursion, _hook_system_errors, _fix_addresses),
-        *(_complete_transfers, _invent_permissions, _refuse_empty_paths),
+        *(_complete_transfers, _invent_permissions, _refuse_empty_paths, _seed_sqlite),
         *(python_descriptors.apply, python_zones.apply),
     ):
         component = patch(component)
@@ -138,6 +143,13 @@ def _refuse_empty_paths(component: bytes) -> bytes:
     libc = Module(component, "__wasilibc_find_relpath")
     libc.wrap("__wasilibc_find_relpath_alloc", _NOT_EMPTY.format(**_passing(5)))
     return libc.component()
+
+
+def _seed_sqlite(component: bytes) -> bytes:
+    """SQLite was built to seed with zeros, so every sandbox would draw the same `random()`."""
+    cpython = Module(component, "unixRandomness")
+    cpython.wrap("unixRandomness", _SEED.format(getentropy=cpython.functions["getentropy"]))
+    return cpython.component()
 
 
 def _passing(count: int) -> dict[str, str]:

@@ -189,6 +189,11 @@ def test_warm_sandboxes_share_no_randomness():
         assert len({pool.run("import random; random.random()").value for _ in range(4)}) == 4
 
 
+def test_sqlite_draws_other_random_numbers_in_each_sandbox():
+    code = "import sqlite3; sqlite3.connect(':memory:').execute('select randomblob(16)').fetchone()"
+    assert len({run(code).value[0] for _ in range(3)}) == 3
+
+
 def test_the_least_memory_leaves_room_to_work():
     assert run("import asyncio; len(bytearray(4 << 20))", Policy(memory="32M")).value == 4 << 20
 
