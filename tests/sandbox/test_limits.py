@@ -1,5 +1,6 @@
 import math
 import os
+import re
 import signal
 from itertools import pairwise
 
@@ -182,6 +183,8 @@ def test_the_runtimes_threads_have_small_stacks_since_those_count_as_memory():
     with Sandbox() as box:
         assert box.run("open('a', 'w').write('x')").ok
         with open(f"/proc/{box._session.worker.pid}/maps") as maps:
-            spans = [[int(each, 16) for each in line.split()[0].split("-")] for line in maps]
-    guard_and_usual_stack = (os.sysconf("SC_PAGESIZE"), 2 << 20)
-    assert guard_and_usual_stack not in pairwise(end - start for start, end in spans)
+            found = re.findall(r"^(\w+)-(\w+) (\S+) 0+ 00:00 0 *$", maps.read(), re.MULTILINE)
+    mappings = [(int(end, 16) - int(start, 16), rights) for start, end, rights in found]
+    guard = (os.sysconf("SC_PAGESIZE"), "---p")
+    stacks = [size for below, (size, _) in pairwise(mappings) if below == guard]
+    assert stacks and 2 << 20 not in stacks
