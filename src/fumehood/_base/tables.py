@@ -141,13 +141,20 @@ class KeyPath:
         """A host path, with every link resolved."""
         text = self.text(value, longest=_LONGEST_PATH)
         try:
-            return os.path.realpath(os.path.join(self.folder or "", os.path.expanduser(text)))
+            return os.path.realpath(
+                one_spelling(os.path.join(self.folder or "", os.path.expanduser(text)))
+            )
         except (OSError, UnicodeError) as error:
             raise self.error(f"cannot resolve {quoted(text)}: {error}") from None
 
     def _check_length(self, length: int) -> None:
         if length > MOST_ENTRIES:
             raise self.error(f"it has {length} entries, and the limit is {MOST_ENTRIES}")
+
+
+def one_spelling(path: str | os.PathLike[str]) -> str:
+    """As the system would list it. Rules compare text, and surrogates can spell UTF-8 too."""
+    return os.fsdecode(os.fsencode(path))
 
 
 def _kind(value: object) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from fumehood._base.startup import TYPE_CHECKING, Record
-from fumehood._base.tables import KeyPath
+from fumehood._base.tables import KeyPath, one_spelling
 from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy import ARGUMENTS
 from fumehood.sandbox.policy.limits import ALL_LIMITS, UNSET, WORKSPACE_DEFAULTS, read_limit
@@ -89,7 +89,7 @@ class Policy(Record):
         settings, top = parse_toml(ARGUMENTS.parse(read_text, path), path, PolicyError)
         top.pop_version(settings, SCHEMA)
         policy = cls.__new__(cls)
-        policy._fill(settings, top, os.path.abspath(path))
+        policy._fill(settings, top, os.path.abspath(one_spelling(path)))
         return policy
 
     def replace(self, **settings: Unpack[Settings]) -> Policy:

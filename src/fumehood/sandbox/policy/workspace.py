@@ -6,6 +6,7 @@ import os
 
 from fumehood._base.errors import quoted
 from fumehood._base.startup import TYPE_CHECKING
+from fumehood._base.tables import one_spelling
 from fumehood.sandbox.policy.mounts import within
 from fumehood.sandbox.protocol import OWN_FOLDER
 
@@ -79,7 +80,10 @@ def _read_folder(value: object, at: KeyPath) -> str:
 def _read_path(value: object, folder: str, at: KeyPath) -> str:
     """A path or a pattern, relative to the workspace. It need not exist."""
     text = at.text(value, longest=4096)
-    path = os.path.normpath(os.path.join(folder, os.path.expanduser(text)))
+    try:
+        path = os.path.normpath(os.path.join(folder, os.path.expanduser(one_spelling(text))))
+    except UnicodeError as error:
+        raise at.error(f"cannot resolve {quoted(text)}: {error}") from None
     if not within(path, folder):  # It may name the workspace by a link.
         path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
     if path == folder or not within(path, folder):

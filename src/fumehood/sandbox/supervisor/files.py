@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 
 from fumehood._base import tree
 from fumehood._base.startup import TYPE_CHECKING
+from fumehood._base.tables import one_spelling
 from fumehood._base.units import format_size
 from fumehood.sandbox.errors import FileError
 from fumehood.sandbox.policy.model import Policy
@@ -151,8 +152,7 @@ def _take_over_rights(descriptor: int, folder: int, name: str) -> None:
 
 def _parts(path: GuestPath, start: str) -> list[str]:
     try:
-        # Rules compare text, so each name gets one spelling. Surrogates can spell UTF-8 too.
-        whole = os.path.join(start, os.fsdecode(os.fsencode(path)))
+        whole = os.path.join(start, one_spelling(path))
     except UnicodeError:
         whole = ""
     parts = [part for part in whole.split("/") if part not in ("", ".")]
