@@ -1,8 +1,12 @@
 """A hidden file stays hidden, however the rule or the file is named."""
 
+import glob
+import os
+
 import pytest
 
 from fumehood import FileError, Policy, PolicyError
+from fumehood.sandbox.workspace.rules import Rules
 from tests.sandbox.workspace.projects import sh, write
 
 either_way = pytest.mark.parametrize("review", [False, True])
@@ -33,3 +37,30 @@ def test_escaped_bytes_put_no_secret_or_policy_file_in_a_mount(tmp_path):
 def test_the_policy_file_is_protected_in_each_spelling(project):
     write(project, {"é.toml": 'workspace = "."'})
     assert Policy.load(f"{project}/{_ESCAPED}.toml") == Policy.load(project / "é.toml")
+
+
+@pytest.mark.parametrize(
+    "pattern", ["**", "**/*.pem", "a/**", "a/**/*.pem", "*/*/?.pem", "**/b/**", "**/**/k*", "[ab]"]
+)
+def test_a_pattern_hides_what_glob_finds(tmp_path, pattern):
+    write(tmp_path, dict.fromkeys(["k.pem", "a/b/k.pem", "a/.b/.k.pem", "c/k.pem", "c/d", "e"], ""))
+    (tmp_path / "a/folder").symlink_to("../c")
+    (tmp_path / "a/b/file").symlink_to("../../e")
+    found = glob.glob(pattern, root_dir=tmp_path, recursive=True, include_hidden=True)
+    expected = {os.path.realpath(tmp_path / each) for each in found}
+    assert Rules(Policy(workspace=tmp_path, hide=[pattern])).hidden() == expected
+
+
+def test_a_guests_links_lead_a_pattern_neither_in_circles_nor_out(native, project):
+    write(project.parent, {"project/docs/k.pem": "canary", "beside/k.pem": ""})
+    box = native(workspace=project, hide=["**/*.pem"])
+    sh(box, "ln -s . one; ln -s . two; ln -s ../beside out")
+    assert_hidden(box, "docs/k.pem")
+    assert Rules(box.policy).matches("**/*.pem") == [f"{box.policy.workspace}/docs/k.pem"]
+
+
+def test_a_folder_that_a_pattern_cannot_search_is_hidden_whole(project, monkeypatch):
+    docs = os.path.realpath(project / "docs")
+    # As with mode 311, which would not bind root.
+    monkeypatch.setattr(os, "access", lambda path, mode: (path, mode) != (docs, os.R_OK))
+    assert Rules(Policy(workspace=project, hide=["**/*.pem"])).hidden() == {docs}

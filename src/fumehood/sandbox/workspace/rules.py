@@ -1,6 +1,5 @@
 """What a guest may not change or see in one workspace, as the host's folder is now."""
 
-import glob
 import itertools
 import os
 import stat
@@ -14,7 +13,7 @@ from fumehood.sandbox.errors import PolicyError
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.policy.trusted import trusted_paths
 from fumehood.sandbox.policy.workspace import overlap
-from fumehood.sandbox.workspace import caller, git, names
+from fumehood.sandbox.workspace import caller, git, names, patterns
 from fumehood.sandbox.workspace.paths import and_parents, holder, resolve
 from fumehood.sandbox.workspace.scan import Found, Scanner
 
@@ -66,8 +65,7 @@ class Rules:
 
     def matches(self, pattern: str) -> list[str]:
         """What an entry of `hide` names. A file whose name looks like a pattern counts too."""
-        found = glob.glob(pattern, root_dir=self.top, recursive=True, include_hidden=True)
-        paths = {os.path.normpath(f"{self.top}/{each}") for each in (pattern, *found)}
+        paths = {f"{self.top}/{pattern}", *patterns.expand(pattern, self.top, self.roots)}
         return [each for each in paths if os.path.lexists(each) and each != self.top]
 
     def hidden(self) -> set[str]:
