@@ -64,3 +64,10 @@ def test_a_folder_that_a_pattern_cannot_search_is_hidden_whole(project, monkeypa
     # As with mode 311, which would not bind root.
     monkeypatch.setattr(os, "access", lambda path, mode: (path, mode) != (docs, os.R_OK))
     assert Rules(Policy(workspace=project, hide=["**/*.pem"])).hidden() == {docs}
+
+
+def test_a_hard_link_that_the_host_makes_later_is_hidden_at_once(native, project):
+    write(project, {".env": "canary"})
+    box = native(workspace=project, hide=[".env"])
+    os.link(project / ".env", project / "other")
+    assert_hidden(box, "other")

@@ -11,6 +11,7 @@ from __future__ import annotations
 import errno
 import marshal
 import os
+import stat
 import subprocess
 import threading
 import time
@@ -106,7 +107,11 @@ class LiveWorkspace(Workspace):
 
     def check_access(self, path: str, *, writing: bool) -> None:
         with self._lock:
-            self._hidden |= {each.casefold() for each in self.rules.hidden()}
+            # The host may have given a hidden file another name since the last run.
+            hidden = (
+                self.rules.hidden_with_links() if _has_other_names(path) else self.rules.hidden()
+            )
+            self._hidden |= {each.casefold() for each in hidden}
             covered = {each.casefold() for each in self._covered}
             is_pinned = path.casefold() in map(str.casefold, self._covers)
         if not self.is_visible(path):
@@ -297,6 +302,14 @@ class LiveWorkspace(Workspace):
                     # A twentieth of a processor at the most, however large the project.
                     took = time.monotonic() - started
                     next_sweep = started + max(_SWEEP_EVERY, 20 * took)
+
+
+def _has_other_names(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and status.st_nlink > 1
 
 
 def _is_still(path: str, opened: int) -> bool:
