@@ -71,3 +71,14 @@ def test_a_hard_link_that_the_host_makes_later_is_hidden_at_once(native, project
     box = native(workspace=project, hide=[".env"])
     os.link(project / ".env", project / "other")
     assert_hidden(box, "other")
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_kept"),
+    [(".env", True), ("docs/**", True), ("env/pip.conf", False), ("e*", False), ("**/*.k", False)],
+)
+def test_giving_up_the_workspace_shows_no_hidden_file_of_its_venv(project, entry, is_kept):
+    write(project, {"env/pyvenv.cfg": ""})
+    ceiling = Policy(workspace=project, venv=project / "env", hide=[entry])
+    assert ceiling._narrowed({"workspace": None}).venv == (ceiling.venv if is_kept else None)
+    assert ceiling._narrowed({"review": True}).venv == ceiling.venv

@@ -136,6 +136,11 @@ class Policy(Record):
                 raise at.error("it grants more than the policy that it narrows")
         if not fields["workspace"]:
             fields.update(review=False, hide=(), unprotect=())
+            if self.hide:
+                from fumehood.sandbox.policy.workspace import may_hide_in_venv
+
+                if may_hide_in_venv(self):  # Nothing would cover those files any more.
+                    fields["venv"] = None
         policy = Policy.__new__(Policy)
         vars(policy).update(fields)
         policy._check_secrets(ARGUMENTS)

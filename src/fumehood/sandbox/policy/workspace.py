@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import fnmatch
+import itertools
 import os
 
 from fumehood._base.errors import quoted
@@ -58,6 +60,20 @@ def is_no_wider(policy: Policy, key: str, value: object) -> bool:
     if key == "unprotect":
         return isinstance(value, tuple) and set(value) <= set(policy.unprotect)
     return (key == "workspace" and value is None) or (key == "review" and value is True)
+
+
+def may_hide_in_venv(policy: Policy) -> bool:
+    """Whether an entry of `hide` could name the venv or a part of it. It looks up no path."""
+    folder, venv = policy.workspace, policy.venv
+    if not (folder and venv and overlap(venv, folder)):
+        return False
+    way = venv.removeprefix(folder).split("/")[1:] if within(venv, folder) else []
+    for pattern in policy.hide:
+        parts = itertools.takewhile(lambda part: part != "**", pattern.split("/"))
+        pairs = zip(way, parts, strict=False)
+        if all(name == part or fnmatch.fnmatchcase(name, part) for name, part in pairs):
+            return True
+    return False
 
 
 def overlap(first: str, second: str) -> bool:
