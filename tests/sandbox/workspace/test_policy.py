@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import pytest
@@ -61,3 +62,18 @@ def test_a_caller_may_have_anything_in_sys_modules(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "posing", Posing())
     monkeypatch.setitem(sys.modules, "blocked", None)
     Sandbox(Policy(workspace=tmp_path)).close()
+
+
+def test_a_umask_that_binds_the_owner_spares_guests_and_is_named_for_a_workspace(native, project):
+    native().close()  # The cache is made under the usual umask.
+    program = """
+import os, sys
+from fumehood import Policy, Sandbox
+os.umask(0o177)
+with Sandbox(tier="native") as box:
+    print(box.exec(["sh", "-c", "mkdir a && touch a/b && umask"]).stdout, end="")
+Sandbox(Policy(workspace=sys.argv[1]))
+"""
+    done = subprocess.run([sys.executable, "-c", program, project], capture_output=True, text=True)
+    assert done.stdout == "0077\n", done.stderr
+    assert "Run `umask 077` first" in done.stderr

@@ -228,6 +228,7 @@ def main(supervisor: str, scratch: str) -> None:
     gc.disable()  # A collection in a worker would copy every page that it shares with us.
     libc.close_above(CHANNEL)
     os.chdir("/")
+    os.umask(os.umask(0) & 0o077)  # With 177, a worker could not enter a folder that it has made.
     privileges.set_process_name("fumehood-fork")
     proc.allow_many_descriptors()
     parent = _ForkParent(int(supervisor))

@@ -2,6 +2,8 @@
 
 import atexit
 
+from fumehood._base import proc
+from fumehood.sandbox.errors import SandboxError
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.workspace import store
 from fumehood.sandbox.workspace.interface import Workspace, failure
@@ -9,6 +11,7 @@ from fumehood.sandbox.workspace.interface import Workspace, failure
 
 def open_workspace(policy: Policy) -> Workspace:
     assert policy.workspace
+    _check_umask()
     try:
         notices = store.clear_up(policy.workspace)
     except OSError as error:
@@ -24,3 +27,13 @@ def open_workspace(policy: Policy) -> Workspace:
     atexit.register(workspace.close)  # A sandbox that nobody closes would leave its files.
     workspace.notices += notices
     return workspace
+
+
+def _check_umask() -> None:
+    """`os.umask` reads it only by setting it, which the caller's other threads would feel."""
+    for line in proc.read("/proc/self/status").splitlines():
+        if line.startswith("Umask:") and (mask := int(line.split()[1], 8)) & 0o700:
+            raise SandboxError(
+                f"with umask {mask:03o} you could not use what is made in the workspace. "
+                f"Run `umask {mask & 0o077:03o}` first, which keeps files as private."
+            )
