@@ -82,3 +82,14 @@ def test_giving_up_the_workspace_shows_no_hidden_file_of_its_venv(project, entry
     ceiling = Policy(workspace=project, venv=project / "env", hide=[entry])
     assert ceiling._narrowed({"workspace": None}).venv == (ceiling.venv if is_kept else None)
     assert ceiling._narrowed({"review": True}).venv == ceiling.venv
+
+
+def test_a_long_way_by_links_does_not_take_the_place_of_the_real_one(tmp_path):
+    deep, name = "d/" * 20, "k" * 200 + ".pem"
+    write(tmp_path, {deep + name: ""})
+    room = 4000 - len(str(tmp_path))
+    link = tmp_path.joinpath(*["x" * 249] * (room // 250), "y" * (room % 250 + 1))
+    link.parent.mkdir(parents=True)
+    link.symlink_to(tmp_path / deep)
+    rules = Rules(Policy(workspace=tmp_path, hide=["**/*.pem"]))
+    assert rules.hidden() == {f"{rules.top}/{deep}{name}"}

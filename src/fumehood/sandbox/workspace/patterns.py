@@ -37,15 +37,19 @@ def expand(pattern: str, top: str, roots: Collection[str]) -> list[str]:
 
 
 def _each_once(paths: list[str]) -> Iterator[str]:
-    """The folders among `paths`, which may grow meanwhile. One with several names comes once."""
-    seen = set()
+    """The folders among `paths`, which may grow meanwhile.
+
+    A folder comes by its first name, and again by its real one: a way by links may be too long.
+    """
+    seen: dict[tuple[int, int], set[str]] = {}
     for path in paths:
         try:
             status = os.stat(f"{path}/")
         except OSError:
             continue
-        if (identity := (status.st_dev, status.st_ino)) not in seen:
-            seen.add(identity)
+        names = seen.setdefault((status.st_dev, status.st_ino), set())
+        if not names or (path not in names and path == os.path.realpath(path)):
+            names.add(path)
             yield path
 
 
