@@ -264,7 +264,8 @@ def test_an_ordinary_user_is_covered_again_and_clears_up_after_a_kill():
         subprocess.run("git init -q project", shell=True)
         box = Sandbox(Policy(workspace="project"), tier="native")
         subprocess.run("git -C project config a.b c", shell=True)
-        script = "mkdir d; echo > d/.envrc; chmod 100 d; echo x >> .git/config"
+        # The chmod comes last, since the quota may stop the guest as soon as it sees it.
+        script = "echo x >> .git/config; mkdir d; echo > d/.envrc; chmod 100 d"
         done = box.exec(["sh", "-c", script])
         print(done.stderr, done.reason, flush=True)
         os.kill(os.getpid(), 9)
