@@ -53,17 +53,31 @@ def main(argv: list[str] | None = None) -> int:
         status = _dispatch(command, rest)
         sys.stdout.flush()
     except FumehoodError as error:
-        from fumehood._base.terminal import neutralise
-
-        print(f"fumehood: {neutralise(str(error))}", file=sys.stderr)
-        return 125 if command in _GUEST_COMMANDS else 2
+        return _fail(command, str(error))
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # Python flushes standard output again at exit, and would report the same error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 141
+    except OSError as error:
+        import errno
+
+        from fumehood.cli._streams import discard
+
+        if isinstance(error, BrokenPipeError):
+            discard(1)
+            return 141
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        discard(1)
+        # A traceback's status, 1, would pass for the verdict of `check` or `diff`.
+        return _fail(command, f"cannot write {error.filename or 'its output'}: {error.strerror}")
     return status
+
+
+def _fail(command: str, message: str) -> int:
+    from fumehood._base.terminal import neutralise
+    from fumehood.cli._streams import tell
+
+    tell(f"fumehood: {neutralise(message)}")
+    return 125 if command in _GUEST_COMMANDS else 2
 
 
 def _run_guest(command: str, argv: list[str]) -> int:

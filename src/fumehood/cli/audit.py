@@ -7,6 +7,7 @@ import sys
 from fumehood._base.errors import FumehoodError
 from fumehood._base.terminal import neutralise
 from fumehood.cli._parser import Parser
+from fumehood.cli._streams import tell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -190,4 +191,4 @@ def _show(audits: "list[AuditDocument]", *, as_json: bool, several: bool) -> Non
 
 
 def _tell(text: str) -> None:
-    print(neutralise(text), file=sys.stderr, flush=True)
+    tell(neutralise(text))

@@ -16,6 +16,7 @@ from fumehood.batch.results_file import ResultsFile
 from fumehood.cli._parser import Parser
 from fumehood.cli._policy_flags import add_policy_flags, policy_from
 from fumehood.cli._source import read_source
+from fumehood.cli._streams import tell
 from fumehood.sandbox.policy.mounts import guard, within
 from fumehood.sandbox.tiers.interface import LANGUAGES
 
@@ -133,4 +134,4 @@ class _Progress:
 
     def say(self, text: str, end: str = "\n") -> None:
         erase = "\r\x1b[K" if self._on_terminal else ""
-        print(erase + neutralise(text, one_line=True), end=end, file=sys.stderr, flush=True)
+        tell(erase + neutralise(text, one_line=True), end=end)

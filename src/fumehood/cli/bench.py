@@ -20,6 +20,7 @@ from fumehood.bench.plan import MOST_JOBS, MOST_ROUNDS, Plan, choose_backends, c
 from fumehood.bench.probes import PROBES
 from fumehood.bench.runner import Bench, OnProgress
 from fumehood.cli._parser import Parser
+from fumehood.cli._streams import tell
 from fumehood.lab.collector import Collector
 from fumehood.report.terminal.bench import show
 from fumehood.results import store
@@ -48,7 +49,7 @@ def main(argv: list[str]) -> int:
     saved = f"Saved to {neutralise(str(path), one_line=True)}"
     if options.json:
         sys.stdout.write(document.to_json())
-        print(saved, file=sys.stderr)
+        tell(saved)
     else:
         show(document, Console(highlight=False))
         print(f"\n{saved}")
@@ -111,7 +112,7 @@ def _progress(bench: Bench, path: Path) -> Iterator[OnProgress]:
         nonlocal last_saved
         doing = neutralise(doing, one_line=True)
         if not console.is_interactive and doing != bar.tasks[0].description:
-            print(f"bench: {doing}", file=sys.stderr)
+            tell(f"bench: {doing}")
         bar.update(task, description=doing, completed=done, total=total or None)
         if time.monotonic() - last_saved > _SAVE_EVERY_SECONDS:
             store.save(bench.document(), path)

@@ -1,9 +1,8 @@
 """`fumehood install`"""
 
-import sys
-
 from fumehood._base.terminal import neutralise
 from fumehood.cli._parser import Parser
+from fumehood.cli._streams import tell
 from fumehood.packages.install import install, remove
 from fumehood.sandbox.package_store import Index
 
@@ -45,4 +44,4 @@ def main(argv: list[str]) -> int:
 
 
 def _progress(line: str) -> None:
-    print(neutralise(line), file=sys.stderr, flush=True)
+    tell(neutralise(line))

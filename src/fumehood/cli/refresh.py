@@ -1,11 +1,11 @@
 """`fumehood refresh`: update engine releases and advisories from upstream."""
 
-import sys
 import time
 
 from fumehood._base.errors import FumehoodError
 from fumehood._base.terminal import neutralise
 from fumehood.cli._parser import Parser
+from fumehood.cli._streams import tell
 from fumehood.engines.catalog import ENGINES, Engine, find_engine
 from fumehood.engines.refresh import Gain, open_feeds, refresh
 
@@ -41,7 +41,7 @@ def main(argv: list[str]) -> int:
 
 
 def _wait(seconds: float) -> None:
-    print(f"The service asks for a pause: waiting {seconds:.0f} s.", file=sys.stderr)
+    tell(f"The service asks for a pause: waiting {seconds:.0f} s.")
     time.sleep(seconds)
 
 

@@ -1,8 +1,7 @@
 """`fumehood token`"""
 
-import sys
-
 from fumehood.cli._parser import Parser
+from fumehood.cli._streams import tell
 from fumehood.sandbox.errors import require_linux
 
 
@@ -34,7 +33,7 @@ def main(argv: list[str]) -> int:
     if flags.action == "add":
         share = None if flags.share is None else tokens_file.read_share(flags.share)
         print(tokens_file.add(flags.tokens, flags.name, share, replace=flags.replace))
-        print(f"fumehood: give {flags.name} this token. It is not stored.", file=sys.stderr)
+        tell(f"fumehood: give {flags.name} this token. It is not stored.")
     elif flags.action == "revoke":
         tokens_file.revoke(flags.tokens, flags.name)
     else:
