@@ -71,6 +71,20 @@ def test_a_limit_during_one_of_inspects_own_calls_is_for_the_model_to_read(tmp_p
     in_sandbox(check, str(tmp_path / "policy.toml"))
 
 
+@pytest.mark.parametrize(
+    ("script", "words"), [("echo \0", "not text"), ("#" * 200_000, "128 KiB")], ids=["nul", "long"]
+)
+def test_a_command_that_linux_cannot_take_is_for_the_model_to_read(script, words):
+    from inspect_ai.tool import ToolError
+
+    async def check(env):
+        with pytest.raises(ToolError, match=words):
+            await env.exec(["bash", "-c", script])
+        assert (await env.exec(["true"])).success
+
+    in_sandbox(check)
+
+
 def test_the_example(example):
     assert example("inspect_task.py") == "success 1.0\n"
 

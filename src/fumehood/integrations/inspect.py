@@ -21,10 +21,10 @@ from inspect_ai.util import (
 from fumehood._base.units import format_size
 from fumehood.integrations import _workspace
 from fumehood.sandbox.api.sandbox import Sandbox, session_of
-from fumehood.sandbox.errors import PolicyError
+from fumehood.sandbox.errors import PolicyError, SandboxError
 from fumehood.sandbox.policy.model import Policy
 from fumehood.sandbox.result import Result
-from fumehood.sandbox.work import Command
+from fumehood.sandbox.work import Command, check_words
 
 __all__: list[str] = []  # Inspect finds the provider by its name.
 
@@ -139,6 +139,10 @@ class _Environment(SandboxEnvironment):
     ) -> Result:
         if user not in _OUR_USER:
             raise SandboxUserUnsupportedError(f"a fumehood sandbox has one user, and not {user!r}")
+        try:
+            check_words(*argv)
+        except SandboxError as error:  # The model wrote them, so the sample must not fail for it.
+            raise ToolError(f"fumehood: {error}") from None
         box, over = self._box, threading.Event()
         seconds = min(timeout or box.policy.timeout, box.policy.timeout)
 
