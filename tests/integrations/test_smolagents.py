@@ -42,6 +42,11 @@ def test_an_answer_that_is_not_data_comes_as_text():
     assert solve("import fractions; final_answer(fractions.Fraction(1, 3))")[0] == "1/3"
 
 
+def test_an_argument_given_twice_is_an_error():
+    _, steps = solve("population('Avalon', city='Brigadoon')", "final_answer(1)")
+    assert "multiple values for argument 'city'" in str(steps[0].error)
+
+
 def test_the_model_sees_its_error_and_what_it_printed():
     answer, steps = solve("x = 1\nprint('before')\npopulation('Atlantis')", "final_answer(x)")
     assert answer == 1

@@ -56,6 +56,9 @@ def _define(name, parameters, packs):
     def tool(*given, **named):
         if len(given) > len(parameters):
             raise TypeError(f"{name}() takes at most {len(parameters)} arguments")
+        for key in parameters[: len(given)]:
+            if key in named:
+                raise TypeError(f"{name}() got multiple values for argument {key!r}")
         arguments = dict(zip(parameters, given), **named)
         if packs:
             arguments = {key: pack(each) for key, each in arguments.items()}
