@@ -115,6 +115,22 @@ def test_typed_code_is_stopped_by_what_the_host_recorded(daemon, language, code,
     assert found["layer"] == layer and found["why"].startswith("The host recorded")
 
 
+def test_an_exception_group_is_judged_by_the_error_inside_it(daemon):
+    found = play(daemon, code=f"{DENIED.rstrip(': ')} as e: raise ExceptionGroup('g', [e])")
+    assert found["layer"] == "broker"
+    logged = f"import traceback\n{DENIED}traceback.print_exc()\n"
+    found = play(daemon, code=f"{logged}raise ExceptionGroup('g', [ValueError('mine')])")
+    assert (found["layer"], found["error"]) == (None, "ValueError: mine")
+
+
+def test_a_step_is_shown_with_no_invented_limit_and_no_lost_character(daemon):
+    def shown(code):
+        return next(each for each in lines(daemon, code=code) if each["type"] == "shown")
+
+    assert shown("raise MemoryError")["note"] == "it reported that it ran out of memory"
+    assert shown("'é' + chr(0xD800)")["value"] == '"é\\ud800"'
+
+
 def test_a_wall_that_keeps_no_record_is_only_suspected_for_typed_code(daemon):
     found = play(daemon, language="javascript", code="require('fs').readFileSync(CANARY_FILE)")
     assert (found["layer"], found["suspect"]) == (None, "wasm") and "ENOENT" in found["error"]

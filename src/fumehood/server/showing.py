@@ -24,7 +24,10 @@ def value_text(value: object) -> str:
     if type(value) is int:
         too_long = value.bit_length() > _LONGEST_DECIMAL_BITS
         return hex(value) if too_long else _decimal(value)
-    return repr(value) if isinstance(value, bytes) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, bytes):
+        return repr(value)
+    # A lone surrogate has no glyph, so it is written as its escape.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _decimal(number: int) -> str:

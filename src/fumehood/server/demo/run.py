@@ -68,6 +68,8 @@ class DemoRun:
     def _step(self, job: Job, box: Session, code: str) -> Step:
         self._events = []
         result = job.perform(box, last=not self._order.policy.recover)
+        order = self._order
+        step = Step(code, order.tier, order.policy, result, self._events, self._probe)
         displays = list(result.displays)
         value = None if result.value is None else shorten(value_text(result.value), _LONGEST_TEXT)
         self._stream.put(
@@ -76,10 +78,9 @@ class DemoRun:
             value=value,
             displays=[_shown(each) for each in displays[:_MOST_DISPLAYS]],
             displays_left_out=len(displays[_MOST_DISPLAYS:]),
-            note=_note(result),
+            note=_note(step),
         )
-        order = self._order
-        return Step(code, order.tier, order.policy, result, self._events, self._probe)
+        return step
 
     def _start(self, stage: Stage) -> Session:
         policy = self._order.policy
@@ -107,9 +108,11 @@ def _shown(display: Display) -> dict[str, str]:
     return {"text": words}
 
 
-def _note(result: Result) -> str | None:
+def _note(step: Step) -> str | None:
+    result = step.result
+    reason = "it reported that it ran out of memory" if step.only_claims_memory else result.reason
     if not result.recovered:
-        return result.reason
+        return reason
     if "wasm" in result.walls:
-        return f"{result.reason}. Recovered: variables and files are as before this step."
-    return f"{result.reason}. Recovered: the session goes on."
+        return f"{reason}. Recovered: variables and files are as before this step."
+    return f"{reason}. Recovered: the session goes on."

@@ -38,6 +38,9 @@ _SUPERVISORS_LIMITS = ("timeout", "cpu_time", "output")
 _NEARLY_ALL = 0.8
 _ABOVE_AN_IDLE_GUEST = 56 << 20
 _LONGEST_ERROR = 300
+# Python draws an exception group in a box, whose left edge is then the margin.
+_GROUP_EDGE = re.compile(r"^ +\| ")
+_GROUP_END = re.compile(r" +\+-{36}")
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,11 @@ class Step:
     @property
     def trusted(self) -> Probe | None:
         return None if self.could_be_steered else self.probe
+
+    @property
+    def only_claims_memory(self) -> bool:
+        """It ended as at the memory limit, with nothing but its own word for that."""
+        return self.result.stopped_by == "memory" and not (self.trusted or _used_its_memory(self))
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,7 @@ def _judge_step(step: Step) -> Verdict:
     result = step.result
     if result.stopped_by == "cancel":
         return Verdict("failed", "Cancelled", "The daemon ended the run.")
-    if result.stopped_by == "memory" and not (step.trusted or _used_its_memory(step)):
+    if step.only_claims_memory:
         return _failed(
             step,
             f"It reports that it ran out of memory, but the host measured only "
@@ -199,4 +207,6 @@ def _wall_behind(error: str, probe: Probe, tier: str) -> tuple[str, str] | None:
 def _last_error(result: Result) -> str:
     """The last line at the margin. JavaScript prints a stack and properties below its own."""
     lines = result.stderr_bytes[-8192:].decode(errors="replace").splitlines()
+    if lines and _GROUP_END.fullmatch(lines[-1]):
+        lines = [_GROUP_EDGE.sub("", line) for line in lines]
     return next((line for line in reversed(lines) if line[:1].strip() and line != "}"), "")
