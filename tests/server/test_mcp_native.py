@@ -113,6 +113,21 @@ def test_a_job_takes_input_on_a_terminal_and_reports_its_end(served):
     in_session(talk, served)
 
 
+def test_binary_output_keeps_to_the_limit_and_a_terminals_resets_are_dropped(served):
+    async def talk(call):
+        command = r"head -c 15000 /dev/zero; printf 'e\e(B\e[mn\e7d'"
+        said = await call("run_code", language="shell", code=command)
+        assert len(said) < 21_000 and said.count("left out") == 1
+        gated = f"until test -e go; do sleep 0.1; done; {command}"
+        await call("start_job", command=gated, wait=0)
+        await call("put_file", path="go", content="")
+        said = await call("read_job", job_id=1, until_end=True, wait=100)
+        assert len(said) < 21_000 and said.count("left out") == 1
+        assert said.endswith("end") and "x1b" not in said
+
+    in_session(talk, served)
+
+
 def test_a_user_has_a_ceiling_sessions_and_a_share_of_jobs_of_their_own(tmp_path):
     settings = {"alice": "", "bob": "policy = { timeout = 77, allow_native = false }"}
     command = ("mcp", "--http", "--port", "0")

@@ -4,7 +4,7 @@ import base64
 import codecs
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 from urllib.parse import quote
 
@@ -24,6 +24,7 @@ Content = list[types.ContentBlock]
 
 LONGEST_TEXT = 20_000
 LARGEST_BINARY = 3 << 20
+_ROOM_FOR_A_NOTE = 50
 _SLICE = 1 << 18
 _MOST_IMAGES = 4
 _MOST_LOOKED_AT = 64
@@ -35,9 +36,15 @@ def text(words: str) -> types.TextContent:
     return types.TextContent(type="text", text=words.encode(errors="backslashreplace").decode())
 
 
-def shorten(whole: str) -> str:
+def shorten(
+    whole: str, longest: int = LONGEST_TEXT, clean: Callable[[str], str] = neutralise
+) -> str:
     """Also spells out control characters, since a client may show the text in a terminal."""
-    return neutralise(showing.shorten(whole, LONGEST_TEXT))
+    kept = longest
+    # One that is spelled out takes up to six characters, so fewer of those fit.
+    while len(shown := clean(showing.shorten(whole, kept))) > longest + _ROOM_FOR_A_NOTE:
+        kept = kept * 3 // 4
+    return shown
 
 
 def say(words: str, *, failed: bool = False) -> types.CallToolResult:

@@ -6,10 +6,10 @@ import time
 
 from mcp import types
 
+from fumehood._base.terminal import neutralise
 from fumehood.sandbox.policy import ARGUMENTS
 from fumehood.sandbox.policy.limits import read_limit
 from fumehood.sandbox.work import Program, as_shell_command
-from fumehood.server import showing
 from fumehood.server.background import BackgroundJobs, HeldJob
 from fumehood.server.mcp import arguments, content
 from fumehood.server.mcp.notes import find_session
@@ -21,7 +21,9 @@ _TERMINAL = (24, 120)
 # An answer seldom comes in one piece, so a call waits this long after the first, or for the end.
 _SETTLE_SECONDS = 0.3
 # A terminal's colours, cursor movements and titles, which are noise to a model.
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[=>])")
+_ESCAPES = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()][0-~]|[78=>M])"
+)
 
 
 class JobTools:
@@ -123,7 +125,11 @@ class JobTools:
             self._jobs.let_go(held)
         elif job.dropped:
             parts.append(f"{job.dropped} bytes of its output have been dropped unread.")
-        # Shortened first, since this is the event loop. It leaves room for the lines above.
-        if printed := _ESCAPES.sub("", showing.shorten(printed, content.LONGEST_TEXT - 1000)):
+        # It leaves room for the lines above.
+        if printed := content.shorten(printed, content.LONGEST_TEXT - 1000, _without_escapes):
             parts.append(f"output:\n{printed}")
         return "\n".join(parts), failed
+
+
+def _without_escapes(printed: str) -> str:
+    return neutralise(_ESCAPES.sub("", printed))
