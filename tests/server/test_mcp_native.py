@@ -41,6 +41,7 @@ def test_the_native_tier_is_offered_when_allowed(served):
     async def talk(client):
         run_code = (await client.list_tools()).tools[0]
         assert run_code.input_schema["properties"]["tier"]["enum"] == ["wasm", "native"]
+        assert 'tier="wasm", the default, Python is 32-bit' in run_code.description
         asked = {"code": "seq 3 | wc -l", "language": "shell", "tier": "native"}
         assert (await caller(client)("run_code", **asked))[0].text.endswith("stdout:\n3\n")
 
@@ -126,6 +127,19 @@ def test_binary_output_keeps_to_the_limit_and_a_terminals_resets_are_dropped(ser
         assert said.endswith("end") and "x1b" not in said
 
     in_session(talk, served)
+
+
+def test_with_a_workspace_the_working_folder_is_listed(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "policy.toml").write_text('workspace = "project"\nallow_native = true')
+
+    async def talk(call):
+        await call("put_file", path="note", content="hi")
+        assert await call("list_files") == str(tmp_path / "project/note")
+
+    command = ("mcp", "--http", "--port", "0")
+    with Served("--policy", tmp_path / "policy.toml", command=command) as daemon:
+        in_session(talk, daemon)
 
 
 def test_a_user_has_a_ceiling_sessions_and_a_share_of_jobs_of_their_own(tmp_path):

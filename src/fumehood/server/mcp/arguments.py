@@ -57,7 +57,7 @@ class GetFile(Arguments):
 
 class ListFiles(Arguments):
     session_id: SessionId
-    path: GuestPath = "/tmp"
+    path: GuestPath = "."
 
 
 class StartJob(Arguments):

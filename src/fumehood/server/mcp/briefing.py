@@ -24,11 +24,12 @@ _NATIVE = (
 
 def describe_run(policy: Policy) -> str:
     packages = f" and these packages: {', '.join(policy.packages)}" if policy.packages else " only"
+    on_wasm = 'With tier="wasm", the default, ' * policy.allow_native
     facts = [
-        f"Python has its standard library{packages}. JavaScript is not Node. "
+        f"{on_wasm}Python has its standard library{packages}. JavaScript is not Node. "
         "Neither can install anything, load a native extension such as numpy, or start a process.",
-        "Python is 32-bit: sys.maxsize is 2**31 - 1, so use math.inf as an upper bound. Integers "
-        "themselves have any size. It has no threads.",
+        f"{on_wasm}Python is 32-bit: sys.maxsize is 2**31 - 1, so use math.inf as an upper bound. "
+        "Integers themselves have any size. It has no threads.",
         _NATIVE if policy.allow_native else "",
         f"Limits for each run: {policy.timeout:g} s, {format_size(policy.memory)} of memory, "
         f"{format_size(policy.disk)} of files. You are shown at most {LONGEST_TEXT} characters "

@@ -137,7 +137,8 @@ class SandboxTools:
             raise Refusal("request", f"content is not valid {asked.encoding}") from None
         await self._service.on_files(session.box.files.put, asked.path, data)
         # The model has seen an image that it put there itself.
-        notes.images[posixpath.normpath(posixpath.join("/tmp", asked.path))] = content.digest(data)
+        start = (session.order.tier == "native" and session.order.policy.workspace) or "/tmp"
+        notes.images[posixpath.normpath(posixpath.join(start, asked.path))] = content.digest(data)
         return say(f"wrote {len(data)} bytes")
 
     async def _get(self, asked: arguments.GetFile) -> types.CallToolResult:
