@@ -131,7 +131,7 @@ def as_shell_command(program: Program) -> Command:
             )
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     variables = {name: str(value) for name, value in program.inputs.items()}
-    return Command([shell, "-c", program.code], env=variables)
+    return Command([shell, "-c", "--", program.code], env=variables)
 
 
 def check_words(*words: object) -> None:

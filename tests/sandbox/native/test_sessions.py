@@ -97,6 +97,10 @@ def test_a_last_program_shuts_down_as_python_does():
     assert run("echo $who", tier="native", language="shell", inputs={"who": "x"}).stdout == "x\n"
 
 
+def test_a_script_is_never_taken_for_the_shells_options():
+    assert run("-x 2>&-\necho ran", tier="native", language="shell").stdout == "ran\n"
+
+
 def test_the_session_ends_with_its_interpreter(native):
     box = native()
     result = box.run("import os; open('kept', 'w').close(); os._exit(5)")
