@@ -232,3 +232,11 @@ def test_a_revocation_holds_at_once_whatever_else_was_changed(tmp_path):
     tokens_file.revoke(str(path), "eve")
     assert team.user_of(tokens["eve"]) is None
     assert eve.revoked and team.stale and team.user_of(tokens["alice"])
+
+
+def test_editing_the_tokens_file_leaves_its_neighbours_alone(tmp_path):
+    (tmp_path / "tokens.toml.new").write_text("a draft")
+    for name in ("alice", "bob"):
+        tokens_file.add(str(tmp_path / "tokens.toml"), name)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["tokens.toml", "tokens.toml.new"]
+    assert (tmp_path / "tokens.toml.new").read_text() == "a draft"

@@ -23,7 +23,7 @@ def read_bytes(path: StrPath, *, limit: int) -> bytes:
                 chunks.append(chunk)
                 left -= len(chunk)
     except OSError as error:
-        raise FumehoodError(f"cannot read {path}: {error.strerror}") from None
+        raise FumehoodError(f"cannot read {path or 'an empty path'}: {error.strerror}") from None
     if not left:
         raise FumehoodError(f"{path} is larger than the limit of {format_size(limit)}")
     return b"".join(chunks)

@@ -164,7 +164,7 @@ def _save(path: str, text: str, name: str, digest: str, *, revoked: bool) -> Non
     if not os.path.exists(real):
         write_atomic(real, text.encode(), mode=0o600)
         return
-    before, draft = os.stat(real), f"{real}.new"
+    before, draft = os.stat(real), f"{real}.{os.urandom(6).hex()}.tmp"
     write_atomic(draft, text.encode(), mode=0o600)
     try:
         os.chown(draft, before.st_uid, before.st_gid)
