@@ -141,6 +141,26 @@ response = urllib.request.urlopen({server.url!r})
     assert body[::-1].rstrip("=") == PLACEHOLDER
 
 
+@pytest.mark.parametrize(
+    "echo",
+    [
+        "a%2Fb%2Bc%3Dd%26e%20f%21~~~%3F",
+        "a%2fb%2bc%3dd%26e+f!%7e%7e%7e%3f",
+        "a%2Fb%2Bc%3Dd%26e%20f!~~~%3F",
+        "a%2Fb%2Bc%3Dd%26e+f%21%7E%7E%7E%3F",
+        r"a/b+c=d\u0026e f!~~~?",
+        r"a/b+c\u003dd\u0026e f!~~~?",
+        r"a/b\u002Bc=d\u0026e f!~~~?",
+        "YS9iK2M9ZCZlIGYhfn5-Pw",
+        "YS9iK2M9ZCZlIGYhfn5%2BPw",
+    ],
+)
+def test_the_spellings_of_other_languages_encoders_are_scrubbed(echo):
+    secrets = {"KEY": {"hosts": "api.test", "value": "a/b+c=d&e f!~~~?"}}
+    vault = Vault(Policy(allow_hosts="api.test", secrets=secrets))
+    assert vault.for_log.scrub_data(echo) == PLACEHOLDER
+
+
 def test_a_request_with_a_secret_cannot_ask_for_a_compressed_or_sliced_echo(server):
     headers = BEARER | {"Accept-Encoding": "gzip", "Range": "bytes=0-3"}
     fetch(Sandbox(policy_for(server.host)), server.url, headers=headers)

@@ -134,16 +134,39 @@ def _fetch(rule: SecretRule) -> str:
 
 
 def spellings(value: str) -> set[bytes]:
-    import json
-    from urllib.parse import quote, quote_plus
-
-    in_json = json.dumps(value)[1:-1]
-    texts = (value, quote(value), quote_plus(value), in_json, in_json.replace("/", "\\/"))
-    found = {text.encode() for text in texts}
-    found.add(binascii.b2a_base64(value.encode(), newline=False).rstrip(b"="))
+    found = {text.encode() for text in (value, *_in_urls(value), *_in_json(value))}
+    in_base64 = {binascii.b2a_base64(value.encode(), newline=False).rstrip(b"=")}
     # Inside a longer text in Base64, such as a Basic login, a value starts at one of three offsets.
     # These are the characters that depend on the value alone. Of a short one, too few would.
     for offset in range(3 if len(value) >= _UNGUESSABLE else 0):
         encoded = binascii.b2a_base64(bytes(offset) + value.encode())
-        found.add(encoded[-(-offset * 4 // 3) : (offset + len(value)) * 4 // 3])
-    return found
+        in_base64.add(encoded[-(-offset * 4 // 3) : (offset + len(value)) * 4 // 3])
+    for plus, slash in ((b"+", b"/"), (b"-", b"_"), (b"%2B", b"%2F")):
+        found |= {each.replace(b"+", plus).replace(b"/", slash) for each in in_base64}
+    # Streams hold back a bounded tail. Only an outlandish value has a spelling that outgrows it.
+    return {each for each in found if len(each) <= 3 * max(len(value), _LONGEST)}
+
+
+def _in_urls(value: str) -> set[str]:
+    """Encoders differ in the marks that they keep, in how they write a space, and in case."""
+    import re
+    from urllib.parse import quote
+
+    found = {quote(value, safe) for safe in ("/", "", "!*'()")}  # Python's two, and JavaScript's.
+    found |= {quote(value, safe).replace("~", "%7E") for safe in ("", "*", "!*()")}  # Forms.
+    found |= {each.replace("%20", "+") for each in found}
+    return found | {re.sub("%..", lambda escape: escape[0].lower(), each) for each in found}
+
+
+def _in_json(value: str) -> set[str]:
+    """Many encoders also escape the marks that mean something in HTML."""
+    import json
+
+    plain = json.dumps(value)[1:-1]
+    return {
+        plain,
+        plain.replace("/", "\\/"),  # PHP
+        plain.translate({ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&"}),  # Go, Rails
+        plain.translate({ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&='"}),  # Gson
+        plain.translate({ord(mark): f"\\u{ord(mark):04X}" for mark in "<>&+'`"}),  # .NET
+    }
