@@ -168,6 +168,14 @@ def test_a_request_with_a_secret_cannot_ask_for_a_compressed_or_sliced_echo(serv
     assert "Range" not in server.seen[0].headers
 
 
+def test_nor_for_an_echo_in_another_charset(server):
+    accept = "text/plain; Charset=UTF-16;q=0.9, application/json;charset=utf-8"
+    headers = BEARER | {"Accept": accept, "Accept-Charset": "utf-16"}
+    fetch(Sandbox(policy_for(server.host)), server.url, headers=headers)
+    assert server.seen[0].headers["Accept"] == "text/plain;q=0.9, application/json;charset=utf-8"
+    assert "Accept-Charset" not in server.seen[0].headers
+
+
 def test_tools_results_and_errors_are_scrubbed():
     def fail():
         raise ValueError(VALUE)

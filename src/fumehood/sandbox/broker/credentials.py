@@ -13,6 +13,7 @@ from fumehood.sandbox.policy.secrets import SecretRule
 
 # Its length is bounded so that, with a secret inside, it stays within LONGEST_SPELLING.
 _BASIC = re.compile(r"(basic +)([A-Za-z0-9+/=]{1,2048})", re.I)
+_OTHER_CHARSET = re.compile(r';[ \t]*charset[ \t]*=(?!"?utf-8"?[ \t]*(?:[;,]|$))[^;,]*', re.I)
 
 
 class Credentials:
@@ -38,8 +39,7 @@ class Credentials:
         headers = [(n, self._filled_in(n, value, allowed)) for n, value in self._request.headers]
         if self.entrusted:
             headers = [*without(headers, "accept-encoding"), ("Accept-Encoding", "identity")]
-        # An echo that comes in slices could not be scrubbed.
-        return without(headers, "range") if self.sent else headers
+        return _asking_for_a_plain_echo(headers) if self.sent else headers
 
     def watched(self, body: Iterable[bytes]) -> Iterator[bytes]:
         """Call it after `headers`. It notes each spelling that the guest itself sends."""
@@ -87,3 +87,11 @@ class Credentials:
 
     def _may_carry(self, header: str, secret: SecretRule) -> bool:
         return secret.name in self.entrusted and header.lower() == secret.header.lower()
+
+
+def _asking_for_a_plain_echo(headers: Headers) -> Headers:
+    """One that comes in slices, or in a charset such as UTF-16, could not be scrubbed."""
+    return [
+        (name, _OTHER_CHARSET.sub("", value) if name.lower() == "accept" else value)
+        for name, value in without(headers, "range", "request-range", "accept-charset")
+    ]
