@@ -1,6 +1,9 @@
 import base64
 import json
 import threading
+from http.client import HTTPResponse
+from io import BufferedReader, BytesIO
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
@@ -9,7 +12,10 @@ from hypothesis import strategies as st
 
 from fumehood import Policy, PolicyError, Sandbox, run
 from fumehood.sandbox.broker import transport
+from fumehood.sandbox.broker.destination import parse_url
+from fumehood.sandbox.broker.response_head import read_head
 from fumehood.sandbox.broker.secrets import Vault
+from fumehood.sandbox.broker.task import Failed
 from fumehood.sandbox.supervisor.output import Output
 from tests.sandbox.broker.guest import fetch
 from tests.sandbox.support import of_kind
@@ -174,6 +180,14 @@ def test_nor_for_an_echo_in_another_charset(server):
     fetch(Sandbox(policy_for(server.host)), server.url, headers=headers)
     assert server.seen[0].headers["Accept"] == "text/plain;q=0.9, application/json;charset=utf-8"
     assert "Accept-Charset" not in server.seen[0].headers
+
+
+def test_a_chunk_of_negative_size_lets_nothing_through():
+    sent = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n-1\r\n3\r\ncan\r\n3\r\nary\r\n"
+    response = HTTPResponse(SimpleNamespace(makefile=lambda _: BufferedReader(BytesIO(sent))))
+    read_head(response, "GET")
+    with pytest.raises(Failed, match="negative"):
+        next(transport._pieces(response, parse_url("https://api.test/")))
 
 
 def test_tools_results_and_errors_are_scrubbed():

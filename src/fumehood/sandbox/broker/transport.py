@@ -126,6 +126,9 @@ def _pieces(response: http.client.HTTPResponse, url: Url) -> Iterator[bytes]:
     with _failing_as(url.authority):
         # `read1` takes one buffer at most, whatever size a chunk claims to have.
         while piece := response.read1(CHUNK):
+            # `http.client` then passes the chunks' own marks as data, and they may split a secret.
+            if (response.chunk_left or 0) < 0:
+                raise http.client.HTTPException("a chunk of the response has a negative size")
             yield piece
         if response.length:
             raise http.client.IncompleteRead(b"", response.length)
