@@ -228,6 +228,16 @@ def test_output_is_scrubbed_wherever_it_is_split(parts, size):
     assert output.whole("stdout") == b"".join(chunks) == scrubbed
 
 
+@pytest.mark.parametrize("first", [0, 3])
+@pytest.mark.parametrize("limit", [3, len(VALUE) - 1, len(VALUE)])
+def test_the_output_limit_leaves_no_start_of_a_value(limit, first):
+    output, data = Output(limit, Vault(policy_for("api.test")), None), f"{VALUE} more".encode()
+    for piece in (data[:first], data[first:], data):
+        output.add("stdout", piece)
+    output.close()
+    assert (output.whole("stdout"), output.overflowed) == (PLACEHOLDER.encode(), True)
+
+
 def test_values_come_from_the_environment_or_a_file(server, tmp_path, monkeypatch):
     monkeypatch.setenv("ONE", "first-value")
     (tmp_path / "two").write_bytes(b"\xef\xbb\xbfsecond-value\r\n")

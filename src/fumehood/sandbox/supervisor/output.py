@@ -49,8 +49,8 @@ class Output:
     def add(self, stream: str, data: bytes) -> None:
         with self._lock:
             if len(data) > self._room:
-                data, self.overflowed = data[: self._room], True
-            self._room -= len(data)
+                data, self.overflowed = self._cut_at_the_limit(stream, data), True
+            self._room = max(self._room - len(data), 0)
         self._keep(stream, *holding_back(self._held[stream] + data, self._vault.for_caller()))
 
     def add_to_display(self, piece: dict[str, Any]) -> dict[str, object]:
@@ -100,6 +100,14 @@ class Output:
 
     def whole(self, stream: str) -> bytes:
         return self._vault.for_caller().scrub(bytes(self._kept[stream]))
+
+    def _cut_at_the_limit(self, stream: str, data: bytes) -> bytes:
+        """A secret that lies across the limit is kept whole, or its start could not be scrubbed."""
+        if self.overflowed:
+            return data[: self._room]
+        held = self._held[stream]
+        _, end = self._vault.for_caller().value_across(held + data, len(held) + self._room)
+        return data[: end - len(held)]
 
     def _keep(self, stream: str, data: bytes, hold: int) -> None:
         ready, self._held[stream] = data[: len(data) - hold], data[len(data) - hold :]
