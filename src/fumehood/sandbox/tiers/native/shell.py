@@ -43,7 +43,7 @@ exit $__fumehood_status
 
 def continuing(script: Command) -> Command:
     """`script` is `SHELL -c CODE`, with its inputs as its environment."""
-    shell, _, code = script.argv
+    shell, *_, code = script.argv
     if not shell.endswith("bash"):
         return script
     inputs = [f"{name}={value}" for name, value in script.env.items()]
