@@ -82,6 +82,19 @@ def test_a_value_that_a_mount_holds_is_still_kept_from_a_client(tmp_path):
     assert result.stdout == b"".join(chunks).decode() == f"KEY={PLACEHOLDER}"
 
 
+@pytest.mark.parametrize("given", [True, False])
+def test_a_snapshot_remembers_whether_its_guest_may_have_the_value(tmp_path, given):
+    policy, mounts = policy_with(LONG), [f"{tmp_path}:/data"] * given
+    with Session(policy.replace(mounts=mounts), for_client=True) as first:
+        first.execute(Program(f"key = {LONG!r}"))
+        point, fork = first.snapshot(), first.fork()
+    started = Session(policy, snapshot=point, for_client=True)
+    with fork, started, Session(policy, for_client=True) as restored:
+        restored.restore(point)
+        seen = {each.execute(Program("key")).value for each in (fork, started, restored)}
+    assert seen == {PLACEHOLDER if given else LONG}
+
+
 @SECRETS
 def test_no_denial_or_tool_checks_a_guests_guess(value):
     code = """

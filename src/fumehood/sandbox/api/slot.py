@@ -79,12 +79,13 @@ class WorkerSlot:
         self._check_tier()
         state.check_guest(self._language, tier.engine()["guest_sha256"])
         state.check_fits(self._policy)
+        self._vault.exposed |= state.exposed
         return state
 
     def capture(self, before_copying: BeforeCopying | None = None) -> State:
         self._check_tier()
         self._keeping().capture_memory(self._runs, before_copying)
-        return self._keeping().capture(self._runs)
+        return self._keeping().capture(self._runs)._replace(exposed=self._vault.exposed)
 
     def move_to(self, state: State) -> None:
         before = self.supervisor

@@ -84,20 +84,20 @@ class Vault:
         self._for_exposed_client = self._scrubber(self._unguessable if for_client else ())
         # Whether the guest may have been given a value, in a way that we could not scrub.
         in_env = self._for_exposed_client.scrub_data(policy.env) != policy.env
-        self._exposed = bool(policy.mounts or policy.workspace or policy.venv or in_env)
+        self.exposed = bool(policy.mounts or policy.workspace or policy.venv or in_env)
 
     def for_caller(self) -> Scrubber:
         """For what the guest says: its output, its value, and the events that quote it."""
         if not self.for_client:
             return self.for_log
-        return self._for_exposed_client if self._exposed else NO_SCRUBBING
+        return self._for_exposed_client if self.exposed else NO_SCRUBBING
 
     def for_guest(self, request: bytes, entrusted: Collection[str]) -> Scrubber:
         """For the reply to `request`, from a tool or a host that may hold the secrets `entrusted`.
 
         A value that the guest itself sent is left alone, or any echo would check its guesses.
         """
-        self._exposed |= bool(entrusted)
+        self.exposed |= bool(entrusted)
         return self._scrubber(
             name
             for name in self._unguessable.union(entrusted)

@@ -43,6 +43,7 @@ class State(NamedTuple):
     born: float  # By `time.monotonic()`, no later than the zero of the guest's own clock.
     env: dict[str, str]  # What its policy gave it, placeholders of secrets included.
     packages: tuple[str, ...]
+    exposed: bool = False  # Whether its guest may have been given a secret: see `Vault`.
 
     @property
     def parts(self) -> set[Layer | Content]:

@@ -42,7 +42,7 @@ exit $__fumehood_status
 
 
 def continuing(script: Command) -> Command:
-    """`script` is `SHELL -c CODE`, with its inputs as its environment."""
+    """`script` is `SHELL -c -- CODE`, with its inputs as its environment."""
     shell, *_, code = script.argv
     if not shell.endswith("bash"):
         return script
