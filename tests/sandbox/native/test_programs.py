@@ -23,6 +23,7 @@ SCRIPTS = {
         "id -un; whoami; hostname; hostname -i; getent passwd sandbox | cut -d: -f6",
         "sandbox sandbox sandbox 127.0.0.1 /tmp",
     ),
+    "login": ("sh", "set -u; echo $USER $LOGNAME", "sandbox sandbox"),
     "release": ("sh", '. /etc/os-release; test -n "$ID"; echo known', "known"),
     "time": ("date", "date +%Z; TZ=Asia/Tokyo date -d @0 +%H; locale charmap", "UTC 09 UTF-8"),
     "descriptors": ("bash", "cat <(echo a) /dev/fd/3 3<<<b; echo c > /dev/stdout", "a b c"),

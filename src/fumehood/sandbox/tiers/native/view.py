@@ -67,6 +67,8 @@ class View:
         return {
             "PATH": ":".join(self._path),
             "HOME": "/tmp",
+            "USER": "sandbox",
+            "LOGNAME": "sandbox",
             "LANG": "C.UTF-8",
             # Caches stay out of the workspace.
             "XDG_CACHE_HOME": "/var/tmp/cache",
