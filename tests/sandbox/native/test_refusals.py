@@ -32,7 +32,11 @@ THREADS = "import threading as t, time\nfor _ in range(9): t.Thread(target=time.
             "memory = 64",
         ),
         ("", "touch /usr/x", "--mount HOST:GUEST:rw"),
+        ("", "touch /x", "use --mount HOST:GUEST:rw"),
+        ("--workspace out", "mkdir /usr/x", "the prefix /tmp/.local"),
         ("", "no-such-program", "add them to its PATH"),
+        ("", "python -c 'import subprocess as s; s.run(\"absent\")'", "add them to its PATH"),
+        ("", "ulimit -n 4096", "1024 files open"),
         ("", "unshare --user true", "seccomp filter"),
         ("", "git init --quiet --shared", "setgid bit"),
         ("--mount out:/tmp/out:rw", "ln -s a b", "or in /tmp while one lies below it"),
@@ -87,6 +91,24 @@ def test_a_programs_own_failure_gets_no_reason(native):
 )
 def test_only_a_missing_host_is_put_down_to_the_network(said, is_network):
     assert bool(refusals.explain(Policy(), 1, said, [])) == is_network
+
+
+@pytest.mark.parametrize(
+    ("said", "words"),
+    [
+        ("make: *** [Makefile:2: all] Error 127", "its PATH"),
+        ("Error: spawn cargo ENOENT", "its PATH"),
+        ('exec: "gcc": executable file not found in $PATH', "its PATH"),
+        ("could not create shared memory segment: Operation not permitted", "System V"),
+        ("Operation not permitted (src/thread.cpp:315)", "ZeroMQ"),
+        ("EROFS: read-only file system, symlink '../a' -> '/usr/lib/node_modules/a'", "prefix"),
+        ('cannot copy file "/a/x" to "/usr/local/bin/x":\n  Read-only file system.', "prefix"),
+        ("/usr/bin/ld: cannot open output file x: Read-only file system", "For another folder"),
+        ("cp '/usr/x' to '/data/x': Read-only file system", "For another folder"),
+    ],
+)
+def test_a_tools_own_wording_is_understood(said, words):
+    assert words in refusals.explain(Policy(), 2, said.encode(), [])
 
 
 def test_a_reason_repeats_nothing_of_the_guests():

@@ -5,6 +5,7 @@ inferred from the program's last words. Those are the guest's to choose: they on
 sentences here, none of them is repeated, and nothing is decided by them.
 """
 
+import re
 import signal
 
 from fumehood.sandbox.policy.limits import describe
@@ -27,11 +28,14 @@ _NO_NETWORK = (
     *(" enotfound", "'enotfound'"),  # Alone, it is also found in FileNotFoundError.
     *("network is unreachable", "eai_again", "enetunreach", "unknownhostexception"),
 )
+# From make, Go and Node, which do not pass a missing program's 127 on.
+_NO_PROGRAM = re.compile(r"\] error 127\b|executable file not found in|\bspawn(sync)? \S+ enoent")
+_SYSTEM_V = ("shmget", "semget", "msgget", "shared memory segment")
 _SPECIAL_FILES = ("symbolic link", "symlink", "fifo", ".bind(")
 _GIT_SHARING = ("failed to insert into database", "unable to write new index", "cannot lock ref")
 _FORBIDDEN_CALLS = (
     *("ptrace", "unshare", "namespace", "mount", "chroot", "netlink", "perf_event", "socket"),
-    *("changing permissions", "personality", "ioprio", "kernel buffer"),
+    *("changing permissions", "personality", "ioprio", "kernel buffer", "error syncing"),
 )
 
 
@@ -63,7 +67,7 @@ def _likely_limit(policy: Policy, exit_code: int, words: str) -> str | None:
         names = ["processes"]
     elif _says(words, *_NO_MEMORY):
         names = ["memory"]
-    elif _says(words, "too many open files"):
+    elif _says(words, "too many open files", "open files: cannot modify limit"):
         return f"a process may have {OPEN_FILES} files open. No setting changes that."
     else:
         return None
@@ -76,6 +80,11 @@ def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
         return None
     if "read-only file system" in words:
         places = ", ".join([*filter(None, [policy.workspace]), *writable, "/tmp and /var/tmp"])
+        if _writes_to_the_system(words):
+            return (
+                f"only {places} can be written, and --mount HOST:GUEST:rw cannot open /usr or "
+                "/etc. Install with the prefix /tmp/.local, whose bin is on the default PATH."
+            )
         if policy.workspace:
             return (
                 f"a protected path of the workspace (see --unprotect), or one outside {places} "
@@ -100,7 +109,7 @@ def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
                 "HOST:/out:rw, or use /var/tmp (--env TMPDIR=/var/tmp) or a workspace."
             )
         return f"{rule}. Make it in /tmp, or in a workspace (--workspace)."
-    if exit_code == _NOT_FOUND and _says(words, "not found", "no such file"):
+    if _lacks_a_program(exit_code, words):
         return (
             "the sandbox has only the programs of the host's /usr and of the venv. Show it others "
             "with --mount, at their own paths, and add them to its PATH with --env."
@@ -117,9 +126,40 @@ def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
             "the seccomp filter refuses the setgid bit, which git gives a shared repository's "
             "folders. Run `umask 002` first in one that exists, and make a new one on the host."
         )
-    if "operation not permitted" in words and _says(words, *_FORBIDDEN_CALLS):
+    return _likely_call(words) if "operation not permitted" in words else None
+
+
+def _likely_call(words: str) -> str | None:
+    if _says(words, *_SYSTEM_V):
+        return (
+            "the seccomp filter refuses System V IPC, which PostgreSQL's server needs. No setting "
+            "changes that."
+        )
+    if "src/thread.cpp" in words:  # All that ZeroMQ says before it aborts.
+        return (
+            "the seccomp filter refuses sched_setscheduler, which ZeroMQ and so a Jupyter kernel "
+            "need. No setting changes that."
+        )
+    if _says(words, *_FORBIDDEN_CALLS):
         return (
             "the seccomp filter, which refuses debuggers, mounts, new namespaces, raw sockets, "
             "setuid bits and any call that it does not list. No setting changes that."
         )
     return None
+
+
+def _lacks_a_program(exit_code: int, words: str) -> bool:
+    if exit_code == _NOT_FOUND and _says(words, "not found", "no such file"):
+        return True
+    from_python = "raise child_exception_type(errno_num, err_msg, err_filename)\nfilenotfounderror"
+    return from_python in words or bool(_NO_PROGRAM.search(words))
+
+
+def _writes_to_the_system(words: str) -> bool:
+    """By the last path on the error's line. One that starts the line is the program's own."""
+    for line in words.replace(":\n", ": ").splitlines():  # CMake wraps its messages.
+        if "read-only file system" in line:
+            tops = re.findall(r"[ '\"\u2018]/([\w.-]+)", line)
+            if tops and tops[-1] in ("usr", "etc"):
+                return True
+    return False
