@@ -79,6 +79,15 @@ def test_a_programs_own_failure_gets_no_reason(native):
     box = native()
     assert box.exec(["cat", "absent"]).reason is None
     assert box.exec(["sh", "-c", "touch /usr/x; true"]).reason is None
+    assert box.exec(["sh", "-c", "echo 'FAILED: raises(MemoryError)'; false"]).reason is None
+
+
+def test_a_refusal_on_standard_output_or_a_terminal_names_its_rule(native):
+    box = native()
+    argv = ["sh", "-c", "touch /x 2>&1"]
+    assert "can be written" in box.exec(argv).reason
+    for tty in (False, True):
+        assert "can be written" in box.start(argv, tty=tty).wait().reason
 
 
 @pytest.mark.parametrize(

@@ -37,13 +37,25 @@ _FORBIDDEN_CALLS = (
     *("ptrace", "unshare", "namespace", "mount", "chroot", "netlink", "perf_event", "socket"),
     *("changing permissions", "personality", "ioprio", "kernel buffer", "error syncing"),
 )
+# Standard output has source code and test names too, so only a system's exact error counts there.
+_SYSTEM_ERROR = re.compile(
+    rb"Read-only file system|EROFS: |Operation not permitted|No space left on device"
+    rb"|Device or resource busy|Too many open files|failure in name resolution"
+    rb"|Could not resolve host|getaddrinfo EAI_AGAIN"
+)
 
 
-def explain(policy: Policy, exit_code: int, stderr: bytes, met: list[str]) -> str | None:
+def last_words(stdout: bytes, stderr: bytes) -> bytes:
+    """What to explain. Test runners, and all on a terminal, report errors on standard output."""
+    errors = filter(_SYSTEM_ERROR.search, stdout[-_LAST_BYTES:].splitlines())
+    return b"\n".join([*errors, stderr[-_LAST_BYTES:]])
+
+
+def explain(policy: Policy, exit_code: int, said: bytes, met: list[str]) -> str | None:
     """For a run that failed by itself. `met` has the limits that the kernel surely held."""
     if met:
         return f"the sandbox has met the limit {_limits(policy, met, 'and')}"
-    words = stderr[-_LAST_BYTES:].decode(errors="replace").lower()
+    words = said[-_LAST_BYTES:].decode(errors="replace").lower()
     rule = _likely_limit(policy, exit_code, words) or _likely_wall(policy, exit_code, words)
     return rule and f"likely cause: {rule}"
 

@@ -204,9 +204,10 @@ class NativeTier(Tier):
         return self._processes.refused_forks()
 
     def explain(self, run: Run, exit_code: int, met: list[str]) -> str | None:
-        from fumehood.sandbox.tiers.native.refusals import explain
+        from fumehood.sandbox.tiers.native.refusals import explain, last_words
 
-        return explain(self.policy, exit_code, run.output.whole("stderr"), met)
+        said = last_words(run.output.whole("stdout"), run.output.whole("stderr"))
+        return explain(self.policy, exit_code, said, met)
 
     def kill(self) -> None:
         super().kill()

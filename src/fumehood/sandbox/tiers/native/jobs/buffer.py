@@ -4,6 +4,7 @@ from collections import deque
 
 from fumehood.sandbox.broker.secrets import Vault
 from fumehood.sandbox.supervisor.output import StreamScrubber, holding_back
+from fumehood.sandbox.tiers.native import refusals
 from fumehood.sandbox.tiers.native.jobs.unfinished import UnfinishedLines
 
 # Each costs memory beside its bytes, and a guest makes one by changing streams.
@@ -17,11 +18,15 @@ class OutputBuffer:
     def __init__(self, limit: int, vault: Vault) -> None:
         self.limit, self._vault = limit, vault
         self._chunks: deque[tuple[str, bytearray]] = deque()
-        self.last_words = b""  # Of its stderr, read or not. They may show why it failed.
+        self._ends = {"stdout": b"", "stderr": b""}  # Read or not. They may show why it failed.
         self._held = {"stdout": b"", "stderr": b""}
         self.unfinished = UnfinishedLines()
         self._scrubbers = {stream: StreamScrubber(vault) for stream in self._held}
         self.size = self.dropped = 0
+
+    @property
+    def last_words(self) -> bytes:
+        return refusals.last_words(self._ends["stdout"], self._ends["stderr"])
 
     def add(self, stream: str, new: bytes) -> None:
         """An unfinished line waits for its end, as in a run, unless it is being typed or drawn."""
@@ -79,8 +84,7 @@ class OutputBuffer:
         if not (self._chunks and self._chunks[-1][0] == stream):
             self._chunks.append((stream, bytearray()))
         self._chunks[-1][1].extend(data)
-        if stream == "stderr":
-            self.last_words = (self.last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
+        self._ends[stream] = (self._ends[stream] + data[-_LAST_WORDS:])[-_LAST_WORDS:]
         self.size += len(data)
         while self.size > self.limit or len(self._chunks) > _MOST_CHUNKS:
             oldest = self._chunks[0][1]
