@@ -107,9 +107,9 @@ def test_only_a_missing_host_is_put_down_to_the_network(said, is_network):
     [
         ("make: *** [Makefile:2: all] Error 127", "its PATH"),
         ("Error: spawn cargo ENOENT", "its PATH"),
+        ("Error: spawn .venv/bin/python ENOENT", "needs --venv"),
         ('exec: "gcc": executable file not found in $PATH', "its PATH"),
         ("could not create shared memory segment: Operation not permitted", "System V"),
-        ("Operation not permitted (src/thread.cpp:315)", "ZeroMQ"),
         ("EROFS: read-only file system, symlink '../a' -> '/usr/lib/node_modules/a'", "prefix"),
         ('cannot copy file "/a/x" to "/usr/local/bin/x":\n  Read-only file system.', "prefix"),
         ("/usr/bin/ld: cannot open output file x: Read-only file system", "For another folder"),

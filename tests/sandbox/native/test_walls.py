@@ -101,6 +101,12 @@ def test_a_mount_may_not_cover_the_system(native, tmp_path, guest):
         native(mounts=[f"{tmp_path}:{guest}"])
 
 
+def test_a_thread_may_ask_only_for_the_usual_scheduling(native):
+    box, ask = native(), "import os; os.sched_setscheduler(0, os.SCHED_{}, os.sched_param(0))"
+    assert box.run(ask.format("OTHER")).ok
+    assert "PermissionError" in box.run(ask.format("BATCH")).stderr
+
+
 def test_only_listed_ioctls_reach_the_kernel(native):
     code = """
 import errno, fcntl, socket, termios

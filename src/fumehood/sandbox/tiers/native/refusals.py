@@ -124,7 +124,8 @@ def _likely_wall(policy: Policy, exit_code: int, words: str) -> str | None:
     if _lacks_a_program(exit_code, words):
         return (
             "the sandbox has only the programs of the host's /usr and of the venv. Show it others "
-            "with --mount, at their own paths, and add them to its PATH with --env."
+            "with --mount, at their own paths, and add them to its PATH with --env. A virtual "
+            "environment whose Python is elsewhere, as pyenv's and uv's are, needs --venv."
         )
     if _says(words, *_NO_NETWORK):
         return (
@@ -146,11 +147,6 @@ def _likely_call(words: str) -> str | None:
         return (
             "the seccomp filter refuses System V IPC, which PostgreSQL's server needs. No setting "
             "changes that."
-        )
-    if "src/thread.cpp" in words:  # All that ZeroMQ says before it aborts.
-        return (
-            "the seccomp filter refuses sched_setscheduler, which ZeroMQ and so a Jupyter kernel "
-            "need. No setting changes that."
         )
     if _says(words, *_FORBIDDEN_CALLS):
         return (

@@ -13,7 +13,7 @@ class Rule(NamedTuple):
     reason: str
     # The rule applies only where `argument & mask == value` for each (argument, mask, value).
     only: tuple[tuple[int, int, int], ...] = ()
-    # Fail with this error instead of allowing the call.
+    # Fail with this error instead of allowing the call. With 0 it does nothing, and succeeds.
     error: int | None = None
 
 
@@ -63,6 +63,7 @@ WORKER = (
 _SET_ID_BITS = 0o6000
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _NETLINK_ROUTE = 0
+_SCHED_OTHER = 0
 _SOCKET_TYPE = 0xF
 _SOCK_STREAM, _SOCK_DGRAM, _SOCK_SEQPACKET = 1, 2, 5
 # The type and protocol of TCP and UDP. Protocol 0 is the type's usual one.
@@ -122,6 +123,12 @@ NATIVE = (
     Rule("sched_yield sched_getaffinity sched_setaffinity getcpu", "scheduling"),
     Rule("sched_getparam sched_getscheduler sched_getattr", "thread libraries ask"),
     Rule("sched_get_priority_max sched_get_priority_min", "thread libraries ask"),
+    Rule(
+        "sched_setscheduler",
+        "ZeroMQ gives its threads the usual policy again, and aborts if that fails",
+        only=((1, _ALL, _SCHED_OTHER),),
+        error=0,
+    ),
     Rule("poll ppoll select pselect6 eventfd eventfd2", "waiting"),
     Rule("epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2", "event loops"),
     Rule("time gettimeofday clock_gettime clock_getres nanosleep clock_nanosleep", "clocks"),
