@@ -33,8 +33,9 @@ def test_the_kernel_holds_a_share_of_the_processors():
 
 
 def test_a_peak_below_an_earlier_one_is_still_the_runs_own():
-    """This kernel cannot reset `memory.peak`."""
+    """This kernel cannot reset `memory.peak`. The second is sampled, so it has to last."""
+    hold = "import time; held = b'x' * {}; time.sleep(1); del held"
     with Sandbox(Policy(timeout=300), tier="native") as box:
-        peaks = [box.run(f"len(b'x' * {size})").peak_memory for size in (120_000_000, 60_000_000)]
+        peaks = [box.run(hold.format(size)).peak_memory for size in (120_000_000, 60_000_000)]
     assert 120_000_000 < peaks[0] < 160_000_000
     assert 60_000_000 < peaks[1] < 100_000_000
