@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import errno
 import os
 
 from fumehood._base.errors import FumehoodError
@@ -10,6 +11,8 @@ from fumehood._base.startup import TYPE_CHECKING
 from fumehood._base.units import format_size
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     StrPath = str | os.PathLike[str]
 
 
@@ -42,6 +45,20 @@ def decode_text(data: bytes, name: StrPath) -> str:
 
 def read_text(path: StrPath, *, limit: int = 1 << 20) -> str:
     return decode_text(read_bytes(path, limit=limit), path)
+
+
+def filled_parts(file: int, size: int, longest: int) -> Iterator[tuple[int, int]]:
+    """The offset and length of each part that is no hole, in pieces of at most `longest`."""
+    end = 0
+    while end < size:
+        try:
+            start = os.lseek(file, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # Only a hole is left.
+                return
+            raise
+        end = max(min(os.lseek(file, start, os.SEEK_HOLE), start + longest), start + 1)
+        yield start, end - start
 
 
 def write_atomic(path: StrPath, data: bytes, *, mode: int = 0o666) -> None:

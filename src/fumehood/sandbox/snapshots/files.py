@@ -8,10 +8,10 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from fumehood._base import tree
+from fumehood._base.files import filled_parts
 
 _BLOCK = os.sysconf("SC_PAGESIZE")
 _CHUNK = 1 << 24
@@ -87,26 +87,13 @@ def _read(folder: int, path: str, status: os.stat_result, room: int) -> Content:
         if not os.path.samestat(os.fstat(file), status):
             raise OSError(errno.ESTALE, "/tmp changed while it was copied")
         pieces = []
-        for at, size in _filled_parts(file, status.st_size):
+        for at, size in filled_parts(file, status.st_size, _CHUNK):
             if (room := room - size) < 0:
                 raise OSError(errno.EDQUOT, "/tmp holds more than the policy allows")
             pieces.append((at, os.pread(file, size, at)))
     finally:
         os.close(file)
     return Content(pieces, _stamp(status) if settled else None)
-
-
-def _filled_parts(file: int, size: int) -> Iterator[tuple[int, int]]:
-    end = 0
-    while end < size:
-        try:
-            start = os.lseek(file, end, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno == errno.ENXIO:  # Only a hole is left.
-                return
-            raise
-        end = max(min(os.lseek(file, start, os.SEEK_HOLE), start + _CHUNK), start + 1)
-        yield start, end - start
 
 
 def restore(image: FolderImage, folder: int) -> None:

@@ -3,12 +3,12 @@
 An overlay would start sooner, but an ordinary user's cannot rename a folder.
 """
 
-import errno
 import os
 import stat
 from collections.abc import Container
 
 from fumehood._base import tree
+from fumehood._base.files import filled_parts
 from fumehood.sandbox.workspace import placeholders
 from fumehood.sandbox.workspace.paths import OPEN_FILE
 from fumehood.sandbox.workspace.versions import Stamp, Version, digest_of, stamp_of
@@ -120,16 +120,10 @@ def send(source: int, target: int) -> None:
 def _send_around_holes(source: int, target: int, size: int) -> None:
     """A disk image or a database may be far larger than the disk that it takes."""
     os.ftruncate(target, size)
-    start = 0
-    while start < size:
-        try:
-            start = os.lseek(source, start, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno == errno.ENXIO:  # The rest is a hole.
-                return
-            raise
-        end = os.lseek(source, start, os.SEEK_HOLE)
+    for start, length in filled_parts(source, size, 1 << 30):
         os.lseek(target, start, os.SEEK_SET)
-        if not (sent := os.sendfile(target, source, start, min(end - start, 1 << 30))):
-            return
-        start += sent
+        done = 0
+        while done < length:
+            if not (sent := os.sendfile(target, source, start + done, length - done)):
+                return
+            done += sent
