@@ -35,7 +35,7 @@ class Files:
     def __init__(self, policy: Policy, worker: Worker, workspace: Workspace | None = None) -> None:
         self._policy, self._worker, self._workspace = policy, worker, workspace
         # Where relative paths start, as they do for the guest.
-        self._start = (isinstance(worker.spec, NativeSpec) and policy.workspace) or HOME
+        self.start = (isinstance(worker.spec, NativeSpec) and policy.workspace) or HOME
 
     def put(self, path: GuestPath, data: bytes | str) -> None:
         data = data.encode() if isinstance(data, str) else data
@@ -82,7 +82,7 @@ class Files:
             return open(descriptor, "rb"), status.st_size
 
     def listing(self, path: GuestPath) -> list[str]:
-        top = "/".join(["", *_parts(path, self._start)])
+        top = "/".join(["", *_parts(path, self.start)])
         found = []
         with self._locate(path, "list") as (parent, name):
             folder = os.open(name, tree.OPEN_FOLDER, dir_fd=parent)
@@ -107,7 +107,7 @@ class Files:
         folder = -1
         self._worker.tmp_users.add(user := object())
         try:
-            folder, parts = self._open_top(_parts(path, self._start), verb == "write")
+            folder, parts = self._open_top(_parts(path, self.start), verb == "write")
             for part in parts[:-1]:
                 if verb == "write":
                     try:

@@ -135,10 +135,11 @@ class SandboxTools:
                 data = base64.b64decode(b"".join(data.split()), validate=True)
         except ValueError:
             raise Refusal("request", f"content is not valid {asked.encoding}") from None
-        await self._service.on_files(session.box.files.put, asked.path, data)
+        files = session.box.files
+        await self._service.on_files(files.put, asked.path, data)
         # The model has seen an image that it put there itself.
-        start = (session.order.tier == "native" and session.order.policy.workspace) or "/tmp"
-        notes.images[posixpath.normpath(posixpath.join(start, asked.path))] = content.digest(data)
+        path = posixpath.normpath(posixpath.join(files.start, asked.path))
+        notes.images[path] = content.digest(data)
         return say(f"wrote {len(data)} bytes")
 
     async def _get(self, asked: arguments.GetFile) -> types.CallToolResult:
